@@ -209,7 +209,7 @@ WELL_FORMED = {
     Kind.PING: [],
     Kind.LEASE: ["holder", 60_000],
     Kind.STAT: ["a", "a/b"],
-    Kind.LIST: ["a", protocol.LIST_DIGEST],
+    Kind.LIST: ["a", protocol.LIST_SHALLOW],
     Kind.HASH: ["file"],
     Kind.READ: ["file", 1],
     Kind.REMOVE: ["a/copy", "a/link"],
@@ -227,6 +227,8 @@ WELL_FORMED = {
     Kind.XOR: ["file", 1, deflated(b"bits")],
     Kind.SIGNAL: [1, 15],
     Kind.ANSWER: [b"asker", b"answer"],
+    Kind.WATCH: [0, "a", "file"],
+    Kind.CHANGES: [0],
 }
 
 

@@ -8,7 +8,8 @@ from doit_cross.executor.devices.base import SandboxSpec
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.early_start import EarlyStarter
-from doit_cross.executor.scheduler import Job, Scheduler
+from doit_cross.executor.job_queue import Job
+from doit_cross.executor.scheduler import Scheduler
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.options import Options
 from doit_cross.steps.run import RunStep

@@ -112,6 +112,10 @@ bool inflate_raw(Bytes input, uint8_t *output, size_t capacity, size_t *size);
 int put_status_of(Buffer *buffer, const char *path);
 Handler handle_stat, handle_list, handle_remove, handle_mkdir;
 
+/* changes.c: watching sandboxes. */
+
+Handler handle_watch, handle_changes;
+
 /* files.c: the contents of files. */
 
 Handler handle_hash, handle_read, handle_place;

@@ -44,6 +44,8 @@ static const Route ROUTES[REQUEST_KINDS] = {
     [REQUEST_KILL] = {handle_kill, "n", "", NOTHING},
     [REQUEST_SIGNAL] = {handle_signal, "nn", "", NOTHING},
     [REQUEST_ANSWER] = {handle_answer, "bb", "", NOTHING},
+    [REQUEST_WATCH] = {handle_watch, "n", "p", FOLDER},
+    [REQUEST_CHANGES] = {handle_changes, "n", "", NOTHING},
 };
 
 static int carry_out(uint8_t kind, Request *request) {

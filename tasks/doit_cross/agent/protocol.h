@@ -43,6 +43,8 @@ enum RequestKind {
     REQUEST_SIGNAL,       /* the id of a RUN, a signal for its program; no reply */
     REQUEST_ANSWER,       /* the asker of a QUESTION, bytes; no reply */
     REQUEST_XOR,          /* path, offset, a stream as for INFLATE; no reply. Appends those bytes XOR the file's. */
+    REQUEST_WATCH,        /* the number of an inotify instance, paths... or none to close it -> each watch descriptor */
+    REQUEST_CHANGES,      /* the number of an inotify instance -> its new events, as bytes... */
     REQUEST_KINDS
 };
 
@@ -60,8 +62,7 @@ enum ReplyKind {
 
 enum ListFlags {
     LIST_FOLLOW = 1, /* follow symbolic links */
-    LIST_DIGEST = 2, /* reply with only an MD5 of the listing */
-    LIST_SHALLOW = 4 /* do not enter subfolders */
+    LIST_SHALLOW = 2 /* do not enter subfolders */
 };
 
 enum RunFlags {

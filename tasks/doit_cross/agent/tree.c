@@ -7,7 +7,6 @@
 typedef struct {
     Request *request;
     uint64_t flags;
-    Md5 digest;
     char path[PATH_MAX];
 } Listing;
 
@@ -58,12 +57,7 @@ static const char *next_name(DIR *folder) {
 static void report(Listing *listing, const struct stat *status) {
     Buffer *reply = &listing->request->reply;
     put_status(reply, listing->path, status);
-    if (listing->flags & LIST_DIGEST) {
-        md5_add(&listing->digest, reply->data, reply->size);
-        reply->size = 0;
-    } else if (reply->size >= CHUNK_SIZE) {
-        send_buffer(listing->request->id, REPLY_PART, reply);
-    }
+    if (reply->size >= CHUNK_SIZE) send_buffer(listing->request->id, REPLY_PART, reply);
 }
 
 static int list(Listing *listing, int parent, const char *name) {
@@ -94,14 +88,8 @@ static int list(Listing *listing, int parent, const char *name) {
 int handle_list(Request *request) {
     const char *root = take_text(request);
     Listing listing = {.request = request, .flags = take_number(request)};
-    md5_begin(&listing.digest);
     int error = list(&listing, AT_FDCWD, root);
     if (error == ENOENT || error == ENOTDIR) error = *listing.path ? error : 0; /* a missing root gives an empty listing */
-    if (!error && listing.flags & LIST_DIGEST) {
-        uint8_t digest[MD5_SIZE];
-        md5_end(&listing.digest, digest);
-        put_bytes(&request->reply, digest, sizeof digest);
-    }
     return error;
 }
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import signal
 import time
 from collections.abc import Callable, Mapping
@@ -13,16 +14,9 @@ from msgspec.structs import replace
 
 from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.devices.base import Device, ProcessExit, Sandbox
+from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.frameworks import FrameworkReport, is_plain_run
-from doit_cross.executor.inputs.collect import (
-    CATCH2_V2,
-    CHECKS_LEAKS,
-    STARTS_PROGRAMS,
-    TRACES_ITSELF,
-    InputCollector,
-    TestInputs,
-)
-from doit_cross.executor.inputs.in_place import NewFileDetector
+from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.inputs.launch import (
     NoLeakChecks,
     can_map_paths,
@@ -31,17 +25,22 @@ from doit_cross.executor.inputs.launch import (
     under_qemu,
     with_path_library,
 )
+from doit_cross.executor.inputs.marks import CATCH2_V2, CHECKS_LEAKS, STARTS_PROGRAMS, TRACES_ITSELF
+from doit_cross.executor.inputs.new_files import NewFileDetector
 from doit_cross.executor.inputs.stale_files import StaleFiles
 from doit_cross.executor.launcher.shared_files import SharedFiles
 from doit_cross.executor.output import Output
 from doit_cross.executor.results import collecting, pull_results
 from doit_cross.executor.symbols import symbolise_log
 from doit_cross.executor.verdict import Verdict, judge
-from doit_cross.model.results import CaseResult
+from doit_cross.model.results import FAILURES, CaseResult
 from doit_cross.system.files import remove
-from doit_cross.system.tracing import FileAccesses, strace_command
+from doit_cross.system.tracing import FileAccesses
 
-_TRACER_SYMPTOMS = (b"does not work under ptrace", b"Trace/breakpoint trap", b"SIGTRAP")
+_REFUSES_TRACER = b"does not work under ptrace"
+_TRAPPED = (b"Trace/breakpoint trap", b"SIGTRAP")
+_NAMES_TRACER = re.compile(r"/proc/.*/status")
+_LONGEST_QEMU_TRACE = 1 << 20
 _LEAK_CHECK_FAILED = b"LeakSanitizer has encountered a fatal error"
 _GRACE_SECONDS = 1.0
 
@@ -62,6 +61,8 @@ class Attempt(Struct, frozen=True):
     """Whether the test is a script that started no target program."""
     met_stale_files: bool = False
     """Whether the test used stale files. They have now been removed, and the test must run again."""
+    wants_strace: bool = False
+    """Whether qemu's own trace fell short, so that the test must run again."""
 
 
 class Place(Struct, frozen=True):
@@ -75,31 +76,39 @@ class Place(Struct, frozen=True):
 
 
 def attempt(
-    cache: ResultCache, inputs: TestInputs, place: Place, log: Path, background_processes: ExitStack | None
+    cache: ResultCache,
+    inputs: TestInputs,
+    place: Place,
+    log: Path,
+    background_processes: ExitStack | None,
+    *,
+    spares_strace: bool,
 ) -> Attempt:
     """Run a test once in its sandbox, write its log, and judge it.
 
     Raise a CrossError if the test starts a target program that cannot be run on the device.
     """
     collector, test = cache.collector, inputs.test
-    strace: tuple[str, ...] = ()
-    if inputs.sees_host_files and collector.marks_in(inputs).isdisjoint(TRACES_ITSELF):
-        program = cache.session.machine.which("strace")
-        strace = strace_command(str(program)) if program else ()
-    stale = StaleFiles(collector, cache.passes, test)
-    if inputs.sees_host_files and not strace and (test.on_host or place.device.info.kind != "qemu"):
+    has_qemu_trace = place.device.info.kind == "qemu" and not test.on_host
+    may_trace = inputs.sees_host_files and collector.marks_in(inputs).isdisjoint(TRACES_ITSELF)
+    is_shortcut = may_trace and has_qemu_trace and spares_strace
+    strace = cache.strace if may_trace and not is_shortcut else ()
+    stale = StaleFiles(collector, cache.passes, test) if inputs.sees_host_files else None
+    if stale and not (strace or has_qemu_trace):
         stale.remove_all()
-    log.parent.mkdir(parents=True, exist_ok=True)
-    done, output = _run(cache, inputs, place, log, background_processes, strace)
+    run = functools.partial(_run, cache, inputs, place, log, background_processes)
+    done, output = run(strace, is_shortcut=is_shortcut)
     began_ns = done.began_ns
-    if strace and _may_be_tracer_fault(done.end, output):
+    if stale and strace and _is_tracer_fault(done, output):
         stale.remove_all()
-        done, output = _run(cache, inputs, place, log, background_processes, ())
+        done, output = run(())
     if _LEAK_CHECK_FAILED in output.tail:
         cache.session.service(NoLeakChecks).add(place.device.info.name)
-        done, output = _run(cache, inputs, place, log, background_processes, ())
-    met_stale_files = bool(done.accesses and stale.remove_accessed(done.accesses))
-    return replace(done, began_ns=began_ns, met_stale_files=met_stale_files)
+        if not (output.report.failure or any(output.python[pattern].found for pattern in test.rules.forbidden)):
+            done, output = run(())
+    met_stale_files = bool(stale and done.accesses and stale.remove_accessed(done.accesses))
+    wants_strace = is_shortcut and _is_too_much_for_qemu(done)
+    return replace(done, began_ns=began_ns, met_stale_files=met_stale_files, wants_strace=wants_strace)
 
 
 def _run(
@@ -109,6 +118,8 @@ def _run(
     log: Path,
     background_processes: ExitStack | None,
     strace: tuple[str, ...],
+    *,
+    is_shortcut: bool = False,
 ) -> tuple[Attempt, Output]:
     context, collector, test, kind = cache.context, cache.collector, inputs.test, place.device.info.kind
     marks, trace, asked_for = collector.marks_in(inputs), log.with_suffix(".trace"), FileAccesses("/")
@@ -122,21 +133,26 @@ def _run(
         from doit_cross.executor.launcher.server import Launcher
 
         launcher = Launcher(cache, inputs, place.device, place.on_bytes, log)
-    detector = NewFileDetector(collector, inputs, is_traced=bool(strace))
+    detector = (
+        NewFileDetector(context, collector.existing, test, is_traced=bool(strace)) if inputs.sees_host_files else None
+    )
     report = FrameworkReport(starts_silently=CATCH2_V2 in marks and is_plain_run(test.argv))
     host_paths, show = context.path_map.host_paths(place.sandbox.path), context.session.console.test_printed
-    results = context.results_folder(test.name)
+    results = context.results_folder(test.name) if context.has_results else None
     remove(trace)
     began = time.time_ns()
     try:
         with (
             ExitStack() as serving,
-            collecting(results) if context.has_results else nullcontext(),
+            collecting(results) if results else nullcontext(),
             closing(Output(log, test.rules, host_paths, report, functools.partial(show, test.name))) as output,
         ):
             grace = _GRACE_SECONDS * output.is_searched
             launch = replace(
-                launch, new_deadline=lambda: output.deadline, grace=grace, background_processes=background_processes
+                launch,
+                new_deadline=lambda: (is_shortcut and _cut_off(trace)) or output.deadline,
+                grace=grace,
+                background_processes=background_processes,
             )
             if launcher:
                 launch = serving.enter_context(launcher.serving(launch))
@@ -144,8 +160,12 @@ def _run(
                 own_trace = () if strace else ("-strace", "-D", str(trace))
                 hook = launcher.guest_hook() if launcher else ""
                 launch = under_qemu(launch, (*emulator, *own_trace), context.toolchain.sysroot, marks, hook)
-            files, program = place.shared_files, collector.binary(test.argv[0])
-            if files and not test.is_isolated and can_map_paths(collector, program, files.sandbox.path):
+            files = place.shared_files
+            if (
+                files
+                and not test.is_isolated
+                and can_map_paths(collector, collector.binary(test.argv[0]), files.sandbox.path)
+            ):
                 launch = with_path_library(collector, launch, files.sandbox.path)
                 launch = replace(launch, on_question=functools.partial(files.answer, test, asked_for))
             elif files and launch.env.get("LD_PRELOAD"):  # the agent knows how to preload under a translator
@@ -153,7 +173,7 @@ def _run(
             argv = (*strace, str(trace), "--", *launch.argv) if strace else launch.argv
             end = place.sandbox.run(replace(launch, argv=argv), output)
             remote = launcher.on_device.sandbox if launcher and launcher.on_device else files and files.sandbox
-            if remote and context.has_results:
+            if remote and results:
                 pull_results(remote, results)
             if background_processes and end.left_processes:
                 background_processes.push(serving.pop_all())
@@ -161,9 +181,10 @@ def _run(
                 output.search_for_evidence(launcher.output_copy)
     finally:  # what an interrupted test wrote is on record too
         accesses = _read_trace(
-            collector, trace, launch.cwd, () if strace else emulator, launcher.accesses if launcher else {}
+            cache, test, trace, launch.cwd, () if strace else emulator, launcher.accesses if launcher else {}
         )
-        detector.note_outputs(accesses)
+        if detector:
+            detector.note_outputs(accesses)
     if launcher:
         launcher.check(accesses if strace else None)
         end = replace(end, crash_log=launcher.on_device.crash_log) if launcher.on_device else end
@@ -192,26 +213,59 @@ def _run(
     return done, output
 
 
-def _may_be_tracer_fault(end: ProcessExit, output: Output) -> bool:
-    """Return whether strace may be why a test failed. LeakSanitizer refuses it, and doctest takes it for a debugger."""
+def _is_tracer_fault(done: Attempt, output: Output) -> bool:
+    """Return whether strace is why a test failed. LeakSanitizer refuses it, and doctest takes it for a debugger.
+
+    Any other trap is the test's own, and a second run could hide it.
+    """
+    end = done.end
+    if end.code != 0 and _REFUSES_TRACER in output.tail:
+        return True
     has_trapped = end.signal == "SIGTRAP" or end.code == 128 + signal.SIGTRAP
-    return has_trapped or (end.code != 0 and any(text in output.tail for text in _TRACER_SYMPTOMS))
+    has_trapped |= end.code != 0 and any(text in output.tail for text in _TRAPPED)
+    return has_trapped and any(map(_NAMES_TRACER.fullmatch, done.accesses.read if done.accesses else ()))
+
+
+def _is_too_much_for_qemu(done: Attempt) -> bool:
+    """Return whether to run again under strace. A failure stands, unless tracing was cut short and may be its cause."""
+    seen = done.accesses
+    if not (seen and seen.has_ended):
+        return True
+    return done.verdict.status not in FAILURES and (seen.has_threads or not seen.is_complete)
 
 
 def _read_trace(
-    collector: InputCollector, trace: Path, cwd: str, qemu: tuple[str, ...], on_device: Mapping[int, FileAccesses]
+    cache: ResultCache,
+    test: TestSpec,
+    trace: Path,
+    cwd: str,
+    qemu: tuple[str, ...],
+    on_device: Mapping[int, FileAccesses],
 ) -> FileAccesses | None:
     """Read the trace, and remove it. It is from `qemu` if that is given, and otherwise from strace."""
-    context = collector.context
-    if not trace.exists():
+    context, accesses = cache.context, FileAccesses(cwd)
+    try:
+        lines = trace.open("rb")
+    except FileNotFoundError:
         return None
-    accesses = FileAccesses(cwd)
-    with trace.open("rb") as lines:
+    with lines:
+        trace.unlink()
         if qemu:
-            sysroot = qemu[qemu.index("-L") + 1] if "-L" in qemu[:-1] else context.toolchain.sysroot
-            accesses.read_qemu(lines, os.path.normpath(sysroot or "/").rstrip("/"))
+            given = qemu[qemu.index("-L") + 1] if "-L" in qemu[:-1] else context.toolchain.sysroot
+            sysroot = os.path.normpath(given or "/").rstrip("/")
+            accesses.read_qemu(lines, sysroot)
+            if (program := cache.collector.binary(test.argv[0])) and (loader := program.interpreter):
+                accesses.read.add(sysroot + loader if os.path.exists(sysroot + loader) else loader)  # qemu opens it
         else:
             accesses.read_strace(lines, on_device)
-    remove(trace)
     accesses.respell([*context.path_map.bases, str(context.session.state)])
+    cache.traced.drop_search_attempts(accesses)
     return accesses
+
+
+def _cut_off(trace: Path) -> float | None:
+    """Return a past deadline once qemu's trace shows that a test is no longer short, so that it fills no disk."""
+    try:
+        return 1.0 if trace.stat().st_size > _LONGEST_QEMU_TRACE else None
+    except FileNotFoundError:
+        return None

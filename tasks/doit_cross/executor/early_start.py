@@ -16,6 +16,7 @@ from doit_cross.executor.devices.base import SourceChanged
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.selection import selected_groups
 from doit_cross.executor.group_job import GroupJob
+from doit_cross.executor.inputs.layout import sandbox_spec
 from doit_cross.executor.suite import SuiteRun, known_test_list
 from doit_cross.model.errors import CrossError
 
@@ -106,4 +107,4 @@ class EarlyStarter:
                 self._delayed.append(job)
         elif len(devices) == 1 or not run.suite.runs:
             for device in devices:
-                device.stage([cache.collector.sandbox_spec([inputs])], run.count_bytes, on_planned=run.plan_bytes)
+                device.stage([sandbox_spec(cache.collector, [inputs])], run.count_bytes, on_planned=run.plan_bytes)

@@ -14,15 +14,17 @@ from doit_cross.config.resolved import Suite
 from doit_cross.executor.attempt import Place
 from doit_cross.executor.cache.reasons import Reason
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
-from doit_cross.executor.devices.base import Device, GrowingSandbox, Sandbox, SandboxSpec, SourceChanged
+from doit_cross.executor.devices.base import MANY_FILES, Device, GrowingSandbox, Sandbox, SandboxSpec, SourceChanged
+from doit_cross.executor.devices.in_place import InPlace
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.inputs.host_outputs import sync_to_host
-from doit_cross.executor.inputs.in_place import InPlace
+from doit_cross.executor.inputs.layout import sandbox_spec
+from doit_cross.executor.job_queue import Job
 from doit_cross.executor.launcher.shared_files import SharedFiles
 from doit_cross.executor.outcome import Outcome, cached_outcome, log_path, not_run, of_all_runs, result_of
-from doit_cross.executor.scheduler import Job
+from doit_cross.executor.shortcuts import Shortcuts
 from doit_cross.executor.test_run import GroupState, RestartGroup, TestRun
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import Cancelled, CrossError, DeviceLost, Failed, Unavailable
@@ -34,7 +36,6 @@ _IN_PLACE = "\0this host's own folders"
 """A lock that all host programs take, since they have no sandboxes to keep them apart."""
 _MOST_EDITS = 3
 _MOST_MISSES = 8
-_FEW_FILES = 200
 
 
 class GroupJob(Job):
@@ -77,13 +78,13 @@ class GroupJob(Job):
         # Collect the inputs now, before any test of the run can leave a file behind.
         all_inputs = [each for device in devices for each in _sandboxed_inputs(cache, group.tests, device.info)]
         if any(inputs.sees_host_files for inputs in all_inputs) or group.runs_in_place:
-            _ = cache.collector.build_files, cache.collector.unbuilt_files
+            _ = cache.collector.existing.in_build_folder, cache.collector.unbuilt_files
         is_plain = len(group.tests) == 1 and not (self.locks or self.serial)
         self.can_prepare_early = is_plain and all(map(self._has_little_data, all_inputs))
         self.rank = (lookup.urgency, -lookup.seconds, not self.can_prepare_early)
 
     def sandbox_spec(self, device: Device) -> SandboxSpec:
-        return self.cache.collector.sandbox_spec(_sandboxed_inputs(self.cache, self.tests, device.info))
+        return sandbox_spec(self.cache.collector, _sandboxed_inputs(self.cache, self.tests, device.info))
 
     def run(self, device: Device, on_staged: Callable[[], None]) -> None:
         if self.look_up_again:
@@ -107,8 +108,11 @@ class GroupJob(Job):
                         on_staged()
                         self.run_test(test_run)
                 return
-            except RestartGroup as missed:
-                self._missed += filter(None, [missed.paths])
+            except RestartGroup as restart:
+                self._missed += filter(None, [restart.paths])
+                self.lookup.shortcuts = Shortcuts(
+                    needs_strace=restart.needs_strace or self.lookup.shortcuts.needs_strace
+                )
             except SourceChanged as changed:
                 with self._lock:
                     self._is_void = self._on_outcome is None
@@ -155,10 +159,13 @@ class GroupJob(Job):
             if tests is not stretches[0]:
                 # Files that earlier tests wrote are staged but not hashed; those tests' fingerprints cover them.
                 state.on_host.made |= outputs.left_by(names) & outputs.from_this_run
-                staging = ResultCache(self._session, staging.test_list, sorted(state.on_host.made))
+                staging = ResultCache(self._session, staging.test_list, sorted(state.on_host.made), earlier=self.cache)
             all_inputs = _sandboxed_inputs(staging, tests, device.info)
-            spec = staging.collector.sandbox_spec([*all_inputs, *self._extras(staging, all_inputs)])
-            staged = {file.source: file.digest for file in spec.files} if device.info.sees_host_files else {}
+            shortcuts = self.lookup.shortcuts
+            spared = all_inputs[0].watched_folder if all_inputs and shortcuts.spares_working_folder else None
+            spared = spared if spared and len(spared.files) > MANY_FILES else None
+            spec = sandbox_spec(staging.collector, [*all_inputs, *self._extras(staging, all_inputs)], spared)
+            staged = spec.by_source()
             place: contextlib.AbstractContextManager[Sandbox] = contextlib.nullcontext(InPlace())
             with device.sandbox(spec, self.on_bytes, on_planned=self.on_planned) if all_inputs else place as sandbox:
                 files = None
@@ -172,7 +179,9 @@ class GroupJob(Job):
                         staging=staging,
                         staged=staged,
                         state=state,
+                        shortcuts=replace(shortcuts, spares_working_folder=bool(spared)),
                         may_restart=len(self._missed) < _MOST_MISSES,
+                        has_missed_files=bool(self._missed),
                     )
                 if tests is stretches[-1]:
                     state.background_processes.close()  # before the sandbox goes to another test
@@ -230,7 +239,7 @@ class GroupJob(Job):
 
         Large data is linked, so a write could reach a sandbox prepared early.
         """
-        if inputs.sees_host_files or sum(len(folder.files) for folder in inputs.folders) > _FEW_FILES:
+        if inputs.sees_host_files or sum(len(folder.files) for folder in inputs.folders) > MANY_FILES:
             return False
         data = [path for path, role in inputs.files.items() if role == "data"]
         data += (path for folder in inputs.folders for path in folder.files)

@@ -23,8 +23,10 @@ from doit_cross.executor.devices.base import Device, GrowingSandbox, Launch, Pro
 from doit_cross.executor.devices.choice import SuiteDevices
 from doit_cross.executor.devices.local_process import exit_of, run_on_host
 from doit_cross.executor.discovery.test_list import TestList
-from doit_cross.executor.inputs.collect import CHECKS_LEAKS, STARTS_PROGRAMS, TestInputs
+from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.inputs.launch import can_map_paths, for_sanitizers, launch_for, under_qemu, with_path_library
+from doit_cross.executor.inputs.layout import sandbox_spec
+from doit_cross.executor.inputs.marks import CHECKS_LEAKS, STARTS_PROGRAMS
 from doit_cross.executor.launcher.caller import Caller
 from doit_cross.executor.launcher.helpers import Helpers
 from doit_cross.executor.launcher.on_device import DeviceLauncher
@@ -154,7 +156,7 @@ class Program:
         """A sandbox on a phone or board that lasts for all the runs. Files that no argument names come on request."""
         collector, test = self._collector, self._test
         inputs = collector.collect(replace(test, data=()), sees_host_files=False)
-        spec = collector.sandbox_spec([inputs])
+        spec = sandbox_spec(collector, [inputs])
         sandbox = cast("GrowingSandbox", self._stack.enter_context(self.opened_device.sandbox(spec, ignore_bytes)))
         launch = launch_for(collector, inputs, sandbox.path)
         if can_map_paths(collector, collector.binary(test.argv[0]), sandbox.path):

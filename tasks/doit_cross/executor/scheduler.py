@@ -1,11 +1,13 @@
 """The scheduler, which assigns waiting jobs to devices. All the variants of a run share it."""
 
 import functools
+import itertools
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from doit_cross.executor.devices.base import Device, SandboxSpec, SourceChanged, ignore_bytes
+from doit_cross.executor.devices.base import Device, SourceChanged
+from doit_cross.executor.job_queue import Job, JobQueue
 from doit_cross.model.errors import Cancelled, CrossError, DeviceLost, Unavailable
 from doit_cross.system.processes import cancelled, pause
 from doit_cross.system.session import Session
@@ -16,47 +18,6 @@ _LOOK_AHEAD = 128
 """The number of waiting jobs whose files may be sent ahead. The search for them is repeated at every event."""
 _POLL_SECONDS = 0.1
 _RECONNECT_SECONDS = 0.25
-
-
-class Job:
-    """A unit of work for one device. The scheduler owns the fields after `reconnect_timeout`."""
-
-    def __init__(self, devices: Sequence[Device], on_bytes: Callable[[int], None]) -> None:
-        self.devices = list(devices)
-        self.on_bytes = on_bytes
-        self.on_planned: Callable[[int], None] = ignore_bytes
-        """A callback for the number of bytes that are about to be sent; see `Device.stage`."""
-        self.rank: tuple[float, ...] = ()
-        """The sort key. The job with the lowest rank starts first."""
-        self.locks: frozenset[str] = frozenset()
-        self.serial = False
-        self.processors = 1
-        self.can_prepare_early = False
-        """Whether the job's sandbox may be filled while another such job runs on the device."""
-        self.keeps_order = False
-        """Whether the job must start in its turn, and so cannot be reserved for one of several devices."""
-        self.reconnect_timeout = 0.0
-        """Seconds to wait for a lost device."""
-        self.prefetched_to: Device | None = None
-        self.is_staged = False
-        self.is_done = False
-        self.losses = 0
-        self.error: BaseException | None = None
-
-    def sandbox_spec(self, device: Device) -> SandboxSpec:
-        """Return the files that may be sent to the device before the job starts."""
-        raise NotImplementedError
-
-    def run(self, device: Device, on_staged: Callable[[], None]) -> None:
-        """Do the work.
-
-        Call `on_staged` before anything runs; it may wait or raise. A CrossError may lead to a retry.
-        """
-        raise NotImplementedError
-
-    def give_up(self, error: CrossError) -> None:
-        """Report that the job will not run."""
-        raise NotImplementedError
 
 
 class _Requeue(Exception):
@@ -72,7 +33,7 @@ class Scheduler:
     def __init__(self, session: Session) -> None:
         self._note = session.console.note
         self._changed = threading.Condition()
-        self._waiting: list[Job] = []
+        self._waiting = JobQueue()
         self._running: dict[Job, Device] = {}
         self._prepared: set[Job] = set()
         """The jobs in `_running` that were prepared early, and still wait for a slot."""
@@ -83,7 +44,8 @@ class Scheduler:
 
     def submit(self, jobs: Sequence[Job]) -> None:
         with self._changed:
-            self._waiting = sorted([*self._waiting, *jobs], key=lambda job: job.rank)
+            for job in jobs:
+                self._waiting.add(job)
             for device in dict.fromkeys(device for job in jobs for device in job.devices):
                 if device not in self._threads:
                     loops = [self._work] * device.slots + [self._work, self._prefetch] * (
@@ -102,7 +64,7 @@ class Scheduler:
             for job in jobs:
                 while not (job.is_done or until(job)):
                     if cancelled.is_set() and self._waiting:
-                        self._withdraw(self._waiting, Cancelled("interrupted"))
+                        self._withdraw(self._waiting.matching(), Cancelled("interrupted"))
                         continue
                     self._changed.wait(_POLL_SECONDS)
                     if tick and time.monotonic() > next_tick:
@@ -112,7 +74,7 @@ class Scheduler:
     def withdraw(self, jobs: Iterable[Job], error: CrossError) -> None:
         """Give up those of the jobs that have not started."""
         with self._changed:
-            self._withdraw(set(jobs).intersection(self._waiting), error)
+            self._withdraw((job for job in jobs if job in self._waiting), error)
 
     def close(self) -> None:
         with self._changed:
@@ -161,17 +123,17 @@ class Scheduler:
         held = {lock for job in self._running for lock in job.locks}
         free = self._free(device)
         may_prepare = not free and self._may_prepare(device)
+
+        def may_start(job: Job) -> bool:
+            has_room = held.isdisjoint(job.locks) and min(job.processors, device.slots) <= free + may_prepare
+            return has_room and device in job.devices and not (job.serial and self._running)
+
         spare = None
-        for job in self._waiting if free > 0 or may_prepare else ():
-            may_start = held.isdisjoint(job.locks) and min(job.processors, device.slots) <= free + may_prepare
-            if may_start and device in job.devices and not (job.serial and self._running):
-                if job.prefetched_to in (None, device):
-                    return (
-                        None
-                        if may_prepare and (not job.can_prepare_early or self._other_device_idle(job, device))
-                        else job
-                    )
-                spare = spare or job
+        for job in self._waiting.matching(may_start) if free > 0 or may_prepare else ():
+            if job.prefetched_to in (None, device):
+                must_wait = may_prepare and (not job.can_prepare_early or self._other_device_idle(job, device))
+                return None if must_wait else job
+            spare = spare or job
         return None if may_prepare else spare
 
     def _jobs_on(self, device: Device) -> list[Job]:
@@ -199,7 +161,10 @@ class Scheduler:
         """Return whether another device could start the job now, and has nothing else to do."""
         others = (each for each in job.devices if each is not device and each not in {*self._reconnecting, *self._lost})
         idle = (each for each in others if self._free(each) > 0)
-        return any(all(other is job or each not in other.devices for other in self._waiting) for each in idle)
+        return any(all(other is job for other in self._waiting_for(each)) for each in idle)
+
+    def _waiting_for(self, device: Device) -> Iterator[Job]:
+        return self._waiting.matching(lambda job: device in job.devices)
 
     def _await_slot(self, job: Job, device: Device) -> None:
         with self._changed:
@@ -228,17 +193,18 @@ class Scheduler:
         self._prepared.discard(job)
         job.can_prepare_early = False
         job.prefetched_to, job.is_staged = None, False
-        self._waiting.insert(0, job)
+        self._waiting.add(job, first=True)
         self._changed.notify_all()
 
     def _refuse(self, job: Job, device: Device, error: CrossError) -> None:
         """Requeue a job for other devices, because this one cannot take it, as when its disk is full."""
         with self._changed:
             was_prepared_early = job in self._prepared
-            self._requeue(job)
             if was_prepared_early and not self._is_closed:  # there may be room for it alone
+                self._requeue(job)
                 return
             job.devices.remove(device)
+            self._requeue(job)
             if self._is_closed or not isinstance(error, Unavailable) or self._lost.keys() >= set(job.devices):
                 self._withdraw([job], error)
 
@@ -279,14 +245,17 @@ class Scheduler:
 
     def _fail_unrunnable(self) -> None:
         if self._is_closed:
-            self._withdraw(self._waiting, Cancelled("the run ended"))
-        for job in [job for job in self._waiting if self._lost.keys() >= set(job.devices)] if self._lost else ():
+            self._withdraw(self._waiting.matching(), Cancelled("the run ended"))
+        for job in (
+            list(self._waiting.matching(lambda job: self._lost.keys() >= set(job.devices))) if self._lost else ()
+        ):
             self._withdraw([job], Cancelled("interrupted") if cancelled.is_set() else self._lost[job.devices[-1]])
         self._changed.notify_all()
 
     def _withdraw(self, jobs: Iterable[Job], error: CrossError) -> None:
         leaving = dict.fromkeys(jobs)
-        self._waiting = [job for job in self._waiting if job not in leaving]
+        for job in leaving:
+            self._waiting.remove(job)
         for job in leaving:
             try:
                 job.give_up(error)
@@ -325,8 +294,8 @@ class Scheduler:
         running = self._jobs_on(device)
         if not running or not all(job.is_staged for job in running) or cancelled.is_set():
             return []
-        soon = self._waiting[:_LOOK_AHEAD]
-        unsent = [job for job in soon if job.prefetched_to is None and device in job.devices]
+        soon = list(itertools.islice(self._waiting_for(device), _LOOK_AHEAD))
+        unsent = [job for job in soon if job.prefetched_to is None]
         batch = [job for job in unsent if len(job.devices) == 1 and job.on_bytes == unsent[0].on_bytes]
         unsent = [job for job in unsent if not job.keeps_order]
         return batch or ([] if any(job.prefetched_to is device for job in soon) else unsent[:1])

@@ -201,7 +201,7 @@ class SuiteRun:
         assert self._latest
         changes = self.session.service(TestOutputs).changes
         if changes != self._latest[0]:
-            self._latest = changes, ResultCache(self.session, self._latest[1].test_list)
+            self._latest = changes, ResultCache(self.session, self._latest[1].test_list, earlier=self._latest[1])
         return self._latest[1], self.look_up(self._latest[1], group)[0]
 
     def _adopt_early_jobs(self, cache: ResultCache, groups: Sequence[TestGroup]) -> set[str]:

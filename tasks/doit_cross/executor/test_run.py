@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.inputs.host_outputs import HostChanges, is_in_sandbox, pull_outputs
 from doit_cross.executor.results import results_archive
+from doit_cross.executor.shortcuts import SHORT_SECONDS, Shortcuts
 from doit_cross.executor.verdict import Verdict
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import Failed
@@ -45,8 +47,8 @@ class GroupState(Struct):
 class RestartGroup(Exception):
     """Raised when a group must start again. `paths` are the files, if any, that a test needed but were not staged."""
 
-    def __init__(self, paths: set[str]) -> None:
-        self.paths = paths
+    def __init__(self, paths: set[str], *, needs_strace: bool = False) -> None:
+        self.paths, self.needs_strace = paths, needs_strace
 
 
 class TestRunResult(Struct, frozen=True):
@@ -67,10 +69,12 @@ class TestRun(Struct, frozen=True, kw_only=True):
     place: Place
     staging: ResultCache
     """The cache whose view of the files includes what the earlier tests of the group wrote."""
-    staged: dict[str, str]
+    staged: Mapping[str, str]
     """The digest of each host file in the sandbox."""
     state: GroupState
+    shortcuts: Shortcuts
     may_restart: bool
+    has_missed_files: bool
 
     @property
     def info(self) -> DeviceInfo:
@@ -172,17 +176,23 @@ class TestRun(Struct, frozen=True, kw_only=True):
         )
         uncached = self._uncacheable_reason(run_result)
         is_cached = verdict.status == "passed" and not uncached
-        state.upstream[name] = signed.as_upstream()
+        if state.is_shared:
+            state.upstream[name] = signed.as_upstream()
         state.uncached.update([] if is_cached else [name])
         state.failed.update([name] if has_failed else [])
+        devices = {self.info.name, *["local"] * self.test.on_host}
         self.staging.passes.record(
-            result, signed if is_cached else None, uncached, {self.info.name, *["local"] * self.test.on_host}
+            result, signed if is_cached else None, uncached, devices, self._next_shortcuts(run_result)
         )
         return result
 
     def _attempt(self, log: Path) -> Attempt:
         background_processes = self.state.background_processes if self.test.sets_up else None
-        done = attempt(self.staging, self.inputs, self.place, log, background_processes)
+        shortcuts = self.shortcuts
+        spares_strace = shortcuts.spares_strace and not shortcuts.spares_working_folder
+        done = attempt(self.staging, self.inputs, self.place, log, background_processes, spares_strace=spares_strace)
+        if done.wants_strace or (shortcuts.spares_working_folder and self._needs_working_folder(done)):
+            raise RestartGroup(set(), needs_strace=done.wants_strace)
         if done.met_stale_files and self.may_restart:
             raise RestartGroup(set())
         blocked = self.state.on_host.blocked if self.test.on_host else set()
@@ -194,6 +204,23 @@ class TestRun(Struct, frozen=True, kw_only=True):
         if accesses and (missed := self.staging.traced.missed(accesses, self.sandbox.path, self.inputs)):
             raise RestartGroup(missed)
         return done
+
+    def _needs_working_folder(self, done: Attempt) -> bool:
+        if not (done.accesses and done.accesses.is_complete):
+            return True
+        return self.staging.traced.uses_working_folder(done.accesses, self.sandbox.path, self.inputs)
+
+    def _next_shortcuts(self, run_result: TestRunResult) -> Shortcuts | None:
+        """Return the shortcuts for the test's next run. A run on a phone or board says nothing about them."""
+        last, folder = run_result.last, self.inputs.watched_folder
+        if not self.inputs.sees_host_files:
+            return None
+        is_plain = run_result.verdict.status == "passed" and not (self.state.is_shared or self.has_missed_files)
+        return Shortcuts(
+            is_short=is_plain and last.end.seconds < SHORT_SECONDS and not last.starts_programs,
+            needs_strace=self.shortcuts.needs_strace,
+            spares_working_folder=is_plain and folder is not None and not self._needs_working_folder(last),
+        )
 
     def _observed(self, last: Attempt) -> dict[str, str] | None:
         if last.accesses is None:

@@ -9,6 +9,7 @@ from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.devices.base import Device, SandboxSpec, SourceChanged
 from doit_cross.executor.discovery.selection import MissingListFile, match_selection, reject_unmatched
 from doit_cross.executor.discovery.test_list import TestList
+from doit_cross.executor.inputs.layout import sandbox_spec
 from doit_cross.executor.suite import SuiteRun, SuiteRuns, known_test_list
 from doit_cross.model.command import Command
 from doit_cross.model.console import Progress
@@ -99,7 +100,7 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
                 for device in run.devices.compatible(cache.collector, tests):
                     all_inputs = [cache.inputs_of(test, device.info) for test in tests]
                     if not device.info.sees_host_files:
-                        specs.setdefault(device, []).append(cache.collector.sandbox_spec(all_inputs))
+                        specs.setdefault(device, []).append(sandbox_spec(cache.collector, all_inputs))
         return specs
 
     @contextlib.contextmanager

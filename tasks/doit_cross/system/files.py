@@ -72,6 +72,14 @@ def walk(folder: StrPath, skip: Callable[[os.DirEntry[str]], bool] | None = None
     return descend(os.fspath(folder), frozenset())
 
 
+def paths_in(folder: str) -> list[str]:
+    """Return the paths directly in a folder, or none if it cannot be listed."""
+    try:
+        return [f"{folder}/{name}" for name in os.listdir(folder)]
+    except OSError:
+        return []
+
+
 def changed_since(path: StrPath, moment_ns: int) -> bool:
     """Return whether a file changed at or after a moment. This uses the ctime, which no program can set back."""
     try:

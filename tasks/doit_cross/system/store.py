@@ -57,6 +57,10 @@ class Store:
         self.remove(kind, key)
         return None
 
+    def keys(self, kind: str) -> list[str]:
+        """Return the keys of a kind in order. This is only for keys that are plain file names."""
+        return sorted(path.name for path in (self.folder / kind).glob("[!.]*"))
+
     def write(self, kind: str, key: str, record: object, *, only_here: bool = False) -> None:
         """Store a record. Use `only_here` if it holds absolute paths: a copy of the checkout then ignores it."""
         if not self.read_only:

@@ -19,10 +19,21 @@ _UNFINISHED = b" <unfinished ...>"
 _STRING = rb'"((?:[^"\\]|\\.)*)"'
 _PATH = re.compile(rb"(?:(AT_FDCWD|-?\d+)(?:<((?:[^>\\]|\\.)*)>)?, ?)?" + _STRING)
 _FOLDER_ARGUMENT = re.compile(rb"\d+<((?:[^>\\]|\\.)*)>")
-_QEMU_CALL = re.compile(rb"(\d+) (\w+)\(((?:(?!\d+ \w+\().)*)")
+_QEMU_CALL = re.compile(rb"(?:^|\d+ )(\w+(?=\()|Unknown syscall )\(?((?:(?!\d+ \w+\().)*)")
+_QEMU_PATH = re.compile(rb'(?:(AT_FDCWD|-?\d+),)?"([^"]*)"')
+_QEMU_END = re.compile(rb"exit_group\(|--- SIG")
+_NAMES_A_FILE = re.compile(
+    rb"open.*|creat|(new|f)*l?stat(at|x|fs)(64)?|l?stat(64)?|f?access.*|readlink.*|f?chdir|chroot|execve.*|mkdir.*|rmdir"
+    rb"|mknod.*|truncate.*|unlink.*|rename.*|(sym)?link(at)?|l?ch(mod|own).*|fch(mod|own)at.*|f?utime.*"
+    rb"|l?(get|set|list|remove)xattr|inotify_add_watch|name_to_handle_at|bind|socketcall|io_uring.*|clone.*|v?fork"
+)
+_NAMES_NO_FILE = (b"293", b"398", b"435")
+"""rseq on both kinds of ARM, and clone3, which qemu prints as unknown and refuses."""
+_MISSING = re.compile(rb'(?:AT_FDCWD(?:<(/[^>\\]*)>)?, ?)?"(/[^"\\]*)",[^"]*\) = -1 (?:ENOENT|errno=2) [^"]*')
 _PROBE_CALLS = re.compile(rb"(new|f)*l?stat(at|x)?(64)?|f?access(at2?)?|readlink(at)?|chdir")
 _WRITE_CALLS = re.compile(rb"creat|mkdir(at)?|mknod(at)?|truncate(64)?|unlink(at)?|rmdir")
 _MOVE_CALLS = re.compile(rb"rename(at2?)?|(sym)?link(at)?")
+_real_path = functools.cache(os.path.realpath)
 
 
 @functools.cache
@@ -43,6 +54,8 @@ class FileAccesses:
         """The files that were opened or run before the command wrote to them."""
         self.probed: set[str] = set()
         """The paths that were only examined, or were not found."""
+        self.missing: set[str] = set()
+        """Those of `probed` that were not found by their absolute path."""
         self.listed: set[str] = set()
         self.written: set[str] = set()
         self.named: set[str] = set()
@@ -53,6 +66,10 @@ class FileAccesses:
         self.exec_calls = 0
         """How often a program was started, or looked for in order to start it."""
         self.is_complete = True
+        self.has_threads = False
+        """Whether qemu's trace is of several threads or processes, whose lines may be mixed."""
+        self.has_ended = True
+        """Whether qemu's trace goes on to the program's end."""
         self._cwd = cwd
         self._cwds: dict[bytes, str] = {}
 
@@ -60,6 +77,11 @@ class FileAccesses:
         """Add the accesses in an strace log. `elsewhere` holds those that a device made on behalf of a process."""
         elsewhere = dict(elsewhere or {})
         for process, call, rest in _whole_calls(lines):
+            if missing := _missing_file(call, rest):
+                self.missing.add(missing[1])
+                if missing[0]:
+                    self._cwds[process] = self._cwd = missing[0]
+                continue
             if elsewhere and call == b"execve" and rest.startswith(b'"/proc/') and int(process) in elsewhere:
                 self._add_all(elsewhere.pop(int(process)))
             if call == b"fchdir" and (folder := _FOLDER_ARGUMENT.match(rest)):
@@ -68,29 +90,34 @@ class FileAccesses:
                 named = _paths_in(rest[: rest.rfind(b'"') + 1])
                 self._record_call(process, call, rest, [self._path(process, *each) for each in named])
         self.is_complete = bool(self.programs) and not elsewhere
+        self.probed |= self.missing
 
     def read_qemu(self, lines: Iterable[bytes], sysroot: str) -> None:
         """Add the accesses in qemu's trace.
 
-        It names no folder behind a descriptor and does not follow a program that the test starts, so either makes the
-        result incomplete.
+        The result is incomplete if the program started another, named a file in a way that qemu does not print, or took
+        the trace's descriptor.
         """
-        calls = 0
-        for process, call, rest in (each for line in lines for each in _QEMU_CALL.findall(line)):
-            calls += 1
-            names = [(base, os.fsdecode(name)) for base, _, name in _PATH.findall(rest)[:2]]
-            is_opaque = any(base.isdigit() and name and name[0] != "/" for base, name in names)
-            self.is_complete &= not (is_opaque or call.startswith((b"execve", b"fchdir")))
-            cwd = self._cwds.get(process, self._cwd)
-            paths = [_joined(cwd, name) if name else "" for _, name in names]
-            self._record_call(
-                process, call, rest, [sysroot + p if p and os.path.isfile(sysroot + p) else p for p in paths]
-            )
-        self.is_complete &= calls > 0
+        line = b""
+        for line in lines:
+            for call, rest, missing in _qemu_calls(line.partition(b" ")[2]):
+                if missing:
+                    self.missing.add(missing)
+                elif call.startswith((b"clone", b"fork", b"vfork")):
+                    self.has_threads = True
+                elif (names := _qemu_paths(call, rest)) is None:
+                    self.is_complete = False
+                else:
+                    paths = (_joined(self._cwd, name) if name else "" for name in names)
+                    found = [sysroot + path if path and os.path.exists(sysroot + path) else path for path in paths]
+                    self._record_call(b"", call, rest, found)
+        self.has_ended = bool(_QEMU_END.search(line))
+        self.is_complete &= self.has_ended or self.has_threads
+        self.probed |= self.missing
 
     def respell(self, folders: Iterable[str]) -> None:
         """Rewrite the paths below these folders to go through the folders, since a trace gives a link's target."""
-        links = sorted(((os.path.realpath(folder), folder) for folder in folders), reverse=True)
+        links = sorted(((_real_path(folder), folder) for folder in folders), reverse=True)
         if all(real == folder for real, folder in links):
             return
 
@@ -99,7 +126,7 @@ class FileAccesses:
 
         self.read, self.probed = set(map(respelled, self.read)), set(map(respelled, self.probed))
         self.listed, self.written = set(map(respelled, self.listed)), set(map(respelled, self.written))
-        self.named = set(map(respelled, self.named))
+        self.named, self.missing = set(map(respelled, self.named)), set(map(respelled, self.missing))
 
     def _path(self, process: bytes, is_cwd: bool, folder: str, name: str) -> str:
         if is_cwd and folder:
@@ -173,6 +200,35 @@ def _whole_calls(lines: Iterable[bytes]) -> Iterator[tuple[bytes, bytes, bytes]]
 
 
 @functools.lru_cache(4096)  # most calls are the loader's, and the same in every test
+def _missing_file(call: bytes, rest: bytes) -> tuple[str, str] | None:
+    """Return the working folder, if given, and the plain absolute path of a look for a file that is not there."""
+    found = _MISSING.fullmatch(rest) if call.startswith(b"open") or _PROBE_CALLS.fullmatch(call) else None
+    if not found or b"/.." in found[2]:
+        return None
+    return os.fsdecode(found[1] or b""), _joined("/", os.fsdecode(found[2]))
+
+
+@functools.lru_cache(4096)
+def _qemu_calls(line: bytes) -> list[tuple[bytes, bytes, str]]:
+    """Return the calls in a line that may name a file, each with its path if that is simply missing."""
+    return [
+        (call, rest, (_missing_file(call, rest) or ("", ""))[1])
+        for call, rest in _QEMU_CALL.findall(line)
+        if _NAMES_A_FILE.fullmatch(call) or (call.startswith(b"Unknown") and not rest.startswith(_NAMES_NO_FILE))
+    ]
+
+
+def _qemu_paths(call: bytes, rest: bytes) -> list[str] | None:
+    """Return the names in one of qemu's calls, or None if they do not tell which files it used."""
+    found = _QEMU_PATH.findall(rest)
+    count = 2 if _MOVE_CALLS.fullmatch(call) or call.endswith((b"etxattr", b"removexattr")) else 1
+    if len(found) != count or rest.count(b'"') != 2 * count or call.startswith((b"execve", b"chroot")):
+        return None  # qemu escapes no quote
+    is_from_descriptor = any(base not in (b"", b"AT_FDCWD", b"-100") and name[:1] not in b"/" for base, name in found)
+    return None if is_from_descriptor else [os.fsdecode(name) for _, name in found]
+
+
+@functools.lru_cache(4096)
 def _paths_in(arguments: bytes) -> list[tuple[bool, str, str]]:
     """Return a call's first two paths: whether each starts from the working folder, its folder, and its name."""
     found = _PATH.findall(arguments)[:2]

@@ -11,7 +11,7 @@ HEADER = struct.Struct("<IIB")
 MAX_BODY_SIZE = 4 << 20
 CHUNK_SIZE = 1 << 18
 
-LIST_FOLLOW, LIST_DIGEST, LIST_SHALLOW = 1, 2, 4
+LIST_FOLLOW, LIST_SHALLOW = 1, 2
 RUN_MERGE, RUN_STDIN, RUN_KEEP, RUN_NAMED, RUN_ASKS = 1, 2, 4, 8, 16
 # Linux's numbers, which this host need not share.
 ENOENT, ENOSPC, EBADMSG, EDQUOT = 2, 28, 74, 122
@@ -47,6 +47,8 @@ class RequestKind(IntEnum):
     SIGNAL = 21
     ANSWER = 22
     XOR = 23
+    WATCH = 24
+    CHANGES = 25
 
 
 class ReplyKind(IntEnum):

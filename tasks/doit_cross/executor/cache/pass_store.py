@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from doit_cross.executor.cache.reasons import Reason
 from doit_cross.executor.inputs.collect import DataFolder, TestInputs
+from doit_cross.executor.shortcuts import Shortcuts
 from doit_cross.model.results import CaseResult, TestResult
 from doit_cross.system.signature import differences, fingerprint, summarize
 from doit_cross.system.store import Store, file_name
@@ -81,6 +82,7 @@ class TestRecord(Struct, frozen=True):
     """Why the last run was not cached, although the test did not fail."""
     shared_outputs: tuple[str, ...] = ()
     """The host files that the test wrote, and that tests outside its group were seen to read."""
+    shortcuts: Shortcuts = Shortcuts()
 
 
 def _kind(variant: str) -> str:
@@ -110,7 +112,14 @@ class PassStore:
         reason = Reason("other", "its files were removed, as another test must not see them")
         self._store.write(self._kind, name, replace(self.read(name), passes={}, uncacheable_reason=reason))
 
-    def record(self, result: TestResult, cached: CachedPass | None, uncached: Reason | None, devices: set[str]) -> None:
+    def record(
+        self,
+        result: TestResult,
+        cached: CachedPass | None,
+        uncached: Reason | None,
+        devices: set[str],
+        shortcuts: Shortcuts | None,
+    ) -> None:
         """Record a verdict, which replaces whatever was stored for these devices."""
         old = self.read(result.name)
         passes = [(device, each) for device, each in old.passes.items() if device not in devices]
@@ -121,7 +130,12 @@ class PassStore:
             failed_on.append(result.device)
         shared = tuple(name for name in old.shared_outputs if (self._store.folder.parent / name).exists())
         record = TestRecord(
-            dict(passes[-_MOST_DEVICES:]), tuple(failed_on[-_MOST_DEVICES:]), result.seconds, uncached, shared
+            dict(passes[-_MOST_DEVICES:]),
+            tuple(failed_on[-_MOST_DEVICES:]),
+            result.seconds,
+            uncached,
+            shared,
+            shortcuts or old.shortcuts,
         )
         self._store.write(self._kind, result.name, record)
 

@@ -16,11 +16,13 @@ from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
+from doit_cross.executor.shortcuts import Shortcuts
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import CrossError
 from doit_cross.system.files import display_path
 from doit_cross.system.session import Session
 from doit_cross.system.signature import fingerprint
+from doit_cross.system.tracing import strace_command
 
 _INSTALL_QEMU = "install it: apt-get install qemu-user"
 
@@ -36,18 +38,28 @@ class CacheLookup(Struct):
     """The scheduling priority: 0 after a failure, 1 for a new test or an edited program, and otherwise 2."""
     seconds: float = 0.0
     """The time that the tests to run took last time."""
+    shortcuts: Shortcuts = Shortcuts()
+    """Those of a test that is alone in its group."""
 
 
 class ResultCache:
     """Decides which tests must rerun. File digests are cached, so create a new one after files change."""
 
-    def __init__(self, session: Session, test_list: TestList, also_data: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        session: Session,
+        test_list: TestList,
+        also_data: Sequence[str] = (),
+        *,
+        earlier: "ResultCache | None" = None,
+    ) -> None:
+        """With `earlier`, only tests have run since that cache was made, so less is looked at again."""
         self.session, self.test_list = session, test_list
-        self.context = BuildContext(session, test_list)
-        self.collector = InputCollector(self.context, also_data)
+        self.context: BuildContext = earlier.context if earlier else BuildContext(session, test_list)
+        self.collector: InputCollector = InputCollector(self.context, also_data, earlier.collector if earlier else None)
         self.traced = TracedInputs(self.collector)
         self.passes = PassStore(session.store, test_list.build.name)
-        self._qemu = functools.cache(lambda name: str(session.machine.require(name, _INSTALL_QEMU)))
+        self._qemu = functools.cache(self._find_qemu)
         self._inputs: dict[tuple[str, bool], TestInputs] = {}
 
     def inputs_of(self, test: TestSpec, info: DeviceInfo) -> TestInputs:
@@ -65,6 +77,18 @@ class ResultCache:
         is_qemu = bool(own) and os.path.basename(own[0]).startswith("qemu-")
         program, *options = own if is_qemu else self.context.toolchain.emulator
         return (self._qemu(program), *options, *(("-cpu", info.qemu_cpu) if info.qemu_cpu else ()))
+
+    def _find_qemu(self, name: str) -> str:
+        """Return a qemu program. Its static build starts sooner, and is of the same version if it lies beside it."""
+        machine = self.session.machine
+        usual = machine.which(name) or machine.which(f"{name}-static") or machine.require(name, _INSTALL_QEMU)
+        return str(machine.which(f"{usual}-static") or usual)
+
+    @functools.cached_property
+    def strace(self) -> tuple[str, ...]:
+        """The strace command, up to the trace file's name. It is empty if strace cannot be used."""
+        program = self.session.machine.which("strace")
+        return strace_command(str(program)) if program else ()
 
     def entries(
         self, group: TestGroup, test: TestSpec, info: DeviceInfo, upstream: Mapping[str, UpstreamTest]
@@ -129,6 +153,8 @@ class ResultCache:
             found.cached.pop(test.name, None)
             found.seconds += records[test.name].seconds or test.cost
             found.urgency = min(found.urgency, {"failed": 0, "new": 1, "program_changed": 1}.get(reason.kind, 2))
+        if len(group.tests) == 1:
+            found.shortcuts = records[group.tests[0].name].shortcuts
         return found
 
     def _valid_pass(

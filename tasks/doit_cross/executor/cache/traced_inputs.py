@@ -9,9 +9,10 @@ from doit_cross.elf.binary import machine_number
 from doit_cross.elf.variables import InheritedVariables
 from doit_cross.executor.cache.pass_store import Footprint
 from doit_cross.executor.discovery.spec import TestSpec
-from doit_cross.executor.inputs.collect import READS_ENVIRON, InputCollector, TestInputs
+from doit_cross.executor.inputs.collect import InputCollector, TestInputs
+from doit_cross.executor.inputs.marks import READS_ENVIRON
 from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL
-from doit_cross.system.files import VERSION_CONTROL, changed_since, display_path, is_within
+from doit_cross.system.files import VERSION_CONTROL, changed_since, display_path, is_within, paths_in
 from doit_cross.system.signature import fingerprint
 from doit_cross.system.test_outputs import TestOutputs
 from doit_cross.system.tracing import FileAccesses
@@ -23,7 +24,7 @@ _NO_INPUT = re.compile(
     r"/(proc|sys|dev(?!/shm/))(/|$)|/etc/ld\.so\.cache|.*/(__pycache__|\.cache/(pocl|mesa_shader_cache.*))(/|$)"
 )
 _C_LIBRARY = re.compile(r"(libc|ld)[-.]")
-_LOADERS_GUESS = re.compile(r"/(tls|atomics|aarch64|v7l|neon|vfp|x86.64(-v.)?|haswell|avx512_1)(/[^/]*\.so[^/]*)?$")
+_LOADERS_GUESS = re.compile(r"/(tls|atomics|aarch64|v7l|neon|vfp|x86.64(-v.)?|haswell|avx512_1)$")
 
 
 class TracedInputs:
@@ -40,7 +41,7 @@ class TracedInputs:
         self._path = functools.cache(lambda key: os.path.normpath(os.path.join(self._root, key)))
         # Every test meets the same hundred paths of qemu and the loader.
         self._is_input = functools.cache(self._may_be_input)
-        self._is_search_attempt = functools.cache(self._is_only_searched)
+        self._searched_folder = functools.lru_cache(4096)(self._is_only_searched)
         self._machine = functools.lru_cache(4096)(lambda path, digest: machine_number(path))
         self._content_key = functools.lru_cache(4096)(collector.content_key)
 
@@ -56,6 +57,28 @@ class TracedInputs:
         if key.startswith(_LISTING):
             return self._listing(path, test, self._owners)
         return ABSENT if collector.is_stale(path, test) else collector.signed(path, False)
+
+    def drop_search_attempts(self, accesses: FileAccesses) -> None:
+        """Forget the dozens of places where the loader tried each library, and qemu's tries in the sysroot."""
+        tried = {path: folder for path in accesses.missing if (folder := self._searched_folder(path)) is not None}
+        accesses.probed.difference_update(tried, accesses.missing.intersection(tried.values()))
+
+    def uses_working_folder(self, accesses: FileAccesses, sandbox: str, inputs: TestInputs) -> bool:
+        """Return whether a test could have told if its working folder had held only its other inputs."""
+        assert inputs.watched_folder
+        folder = inputs.watched_folder
+        named = accesses.read | accesses.probed | accesses.written | accesses.named | accesses.listed
+        for inside, path in self._on_host(named, sandbox).items():
+            is_only_seen = inside in accesses.probed and not any(
+                inside in each for each in (accesses.named, accesses.written)
+            )
+            if inside in accesses.listed or (is_within(folder.path, path) and not is_only_seen):
+                return True
+            if is_within(path, folder.path) and not any(is_within(each, path) for each in inputs.files):
+                name = path[len(folder.path) + 1 :]
+                if name in folder.entries or name.rpartition("/")[0] in folder.entries:
+                    return True
+        return False
 
     def asked_for(self, accesses: FileAccesses, test: TestSpec) -> dict[str, str]:
         """Return signature entries for the host files that a program on a phone or board asked for."""
@@ -126,14 +149,13 @@ class TracedInputs:
                 return None
             if digest not in (FOLDER, SPECIAL) and changed_since(path, began_ns):
                 return None
-            if digest not in (ABSENT, FOLDER) or not self._is_search_attempt(path):
-                entries[display_path(path, self._root)] = self._content_key(path, digest)
-        listed = list(filter(self._is_input, accesses.listed - own))
-        owners = self._outputs.owners() if listed else {}
-        for path in listed:
+            entries[display_path(path, self._root)] = self._content_key(path, digest)
+        for path in filter(self._is_input, accesses.listed - own):
             if changed_since(path, began_ns) and not any(os.path.dirname(each) == path for each in accesses.written):
                 return None
-            entries[_LISTING + display_path(path, self._root)] = self._listing(path, test, owners)
+            entries[_LISTING + display_path(path, self._root)] = self._listing(
+                path, test, self._outputs.owners(paths_in(path))
+            )
         return entries
 
     def missed(self, accesses: FileAccesses, sandbox: str, inputs: TestInputs) -> set[str]:
@@ -155,7 +177,7 @@ class TracedInputs:
             holds_artifacts = os.path.isdir(source) and any(is_within(each, source) for each in artifacts)
             if holds_artifacts or os.path.realpath(source) in artifacts or not path.startswith(folders):
                 found.add(path)
-        return found and found - context.session.service(TestOutputs).paths()
+        return found and found - self._outputs.paths(found)
 
     def in_sandbox(
         self, accesses: FileAccesses, sandbox: str, inputs: TestInputs, staged: Mapping[str, str]
@@ -174,7 +196,7 @@ class TracedInputs:
                 continue
             if path in staged:
                 entries[display_path(path, self._root)] = collector.content_key(path, staged[path])
-            elif not (inside in accesses.written or os.path.lexists(path) or self._is_search_attempt(path)):
+            elif not (inside in accesses.written or os.path.lexists(path)):
                 entries[display_path(path, self._root)] = ABSENT
         return entries | (self._in_working_folder(accesses, sandbox, inputs) if inputs.watched_folder else {})
 
@@ -185,7 +207,7 @@ class TracedInputs:
         used = accesses.read | accesses.probed | accesses.written | accesses.named
         used |= set(map(os.path.dirname, accesses.written | accesses.named))
         for inside, path in self._on_host(used | accesses.listed, sandbox).items():
-            if not is_within(path, folder.path) or path in inputs.files or self._is_search_attempt(path):
+            if not is_within(path, folder.path) or path in inputs.files:
                 continue
             name = path[len(folder.path) + 1 :]
             is_whole = (inside in accesses.written or inside in accesses.named) and folder.entries.get(name) == FOLDER
@@ -224,15 +246,11 @@ class TracedInputs:
             return False
         return (self._context.path_map.is_inside(path) and "/__pycache__" not in path) or not _NO_INPUT.match(path)
 
-    def _is_only_searched(self, path: str) -> bool:
-        """Return whether a path is only a search attempt.
-
-        The loader tries dozens of places for each library, and qemu tries every path in the sysroot first.
-        """
-        toolchain, name = self._context.toolchain, os.path.basename(path)
-        if name in toolchain.system_libraries or _LOADERS_GUESS.search(path):
-            return True
+    def _is_only_searched(self, path: str) -> str | None:
+        """Return the folder of a missing path that is only a search attempt, or else None."""
+        toolchain, (folder, name) = self._context.toolchain, os.path.split(path)
+        if name in toolchain.system_libraries or (".so" in name and _LOADERS_GUESS.search(folder)):
+            return folder
         sysroot = toolchain.sysroot
-        return bool(
-            sysroot and sysroot.name and is_within(path, sysroot) and not self._context.path_map.is_inside(path)
-        )
+        is_in_sysroot = sysroot and sysroot.name and is_within(path, sysroot)
+        return "" if is_in_sysroot and not self._context.path_map.is_inside(path) else None

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from signal import Signals
@@ -12,10 +13,11 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from doit_cross.model.device import DeviceInfo, Requirement
-from doit_cross.system.digests import EXECUTABLE_MARK, content_hash
+from doit_cross.system.digests import EXECUTABLE_MARK, FOLDER, content_hash
 from doit_cross.system.processes import check_cancelled
 
 CHUNK = 1 << 18
+MANY_FILES = 200
 MTIME = 1_577_836_800
 """The old mtime that every staged file gets, so that a write is detected however coarse the clock is."""
 
@@ -32,15 +34,37 @@ class StagedFile(Struct, frozen=True):
     role: Literal["program", "library", "data"]
 
 
-class SandboxSpec(Struct, frozen=True):
-    """The files and folders that a sandbox holds when a test starts.
+class SharedData:
+    """Folders of many files, as test after test gets them. Whatever follows from them is worked out only once."""
 
-    It is hashable, and tests often share most of it.
-    """
+    def __init__(self, files: Iterable[StagedFile], folders: Iterable[str]) -> None:
+        self.files = {file.path: file for file in files}
+        self.folders = tuple(folders)
+        self.by_place = {path: file.digest for path, file in self.files.items()} | dict.fromkeys(self.folders, FOLDER)
+        self.by_source = {file.source: file.digest for file in self.files.values()}
+
+
+class SandboxSpec(Struct, frozen=True):
+    """The files and folders that a sandbox holds when a test starts."""
 
     files: tuple[StagedFile, ...]
     folders: tuple[str, ...] = ()
     """Folders that must exist, though they may be empty."""
+    shared: SharedData | None = None
+    """Further files and folders. Where both have a path, `files` wins."""
+
+    @property
+    def all_files(self) -> list[StagedFile]:
+        return [*(self.shared.files.values() if self.shared else ()), *self.files]
+
+    def by_place(self) -> ChainMap[str, str]:
+        """Return the digest of each path in the sandbox. More may be added to the result."""
+        own = {file.path: file.digest for file in self.files} | dict.fromkeys(self.folders, FOLDER)
+        return ChainMap(own, self.shared.by_place if self.shared else {})
+
+    def by_source(self) -> Mapping[str, str]:
+        """Return the digest of each host file."""
+        return ChainMap({file.source: file.digest for file in self.files}, self.shared.by_source if self.shared else {})
 
 
 class Input(Protocol):
@@ -223,7 +247,7 @@ def read_checked(file: StagedFile, size: int, chunk_size: int = CHUNK) -> Iterat
     """Yield exactly `size` bytes, and raise at the end if they were not the content that the digest names."""
     digest = hashlib.sha256()
     try:
-        with open(file.source, "rb") as source:
+        with open(file.source, "rb", buffering=0) as source:
             while size and (chunk := source.read(min(size, chunk_size))):
                 check_cancelled()
                 digest.update(chunk)

@@ -2,38 +2,35 @@
 
 import contextlib
 import fcntl
+import functools
 import glob
 import os
 import shutil
 import stat
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from doit_cross.executor.devices.base import (
+    MANY_FILES,
     MTIME,
     Launch,
     ProcessExit,
     SandboxSpec,
+    SharedData,
     StagedFile,
     ignore_bytes,
     mode_of,
     read_checked,
     size_of,
 )
+from doit_cross.executor.devices.changed_paths import HostInotify
 from doit_cross.executor.devices.local_process import run_on_host
 from doit_cross.executor.devices.matching import unmet_requirements
-from doit_cross.executor.devices.sandbox_dirs import (
-    FOLDER,
-    MANY_FILES,
-    Changes,
-    FileStates,
-    SandboxDir,
-    SandboxDirPool,
-    reconcile,
-)
+from doit_cross.executor.devices.sandbox_dirs import FOLDER, Contents, FileStates, SandboxDir, SandboxDirPool
 from doit_cross.model.device import Requirement
 from doit_cross.model.errors import Unavailable
 from doit_cross.system.files import remove
@@ -42,7 +39,8 @@ from doit_cross.system.session import Session
 from doit_cross.system.store import file_name
 from doit_cross.transports.this_host import describe_host
 
-_MANY_BYTES = 16 << 20
+_MANY_CALLS = threading.Lock()
+"""Threads take turns at thousands of short system calls. Passing the GIL at each would cost more than the calls do."""
 
 
 class LocalSandbox:
@@ -65,6 +63,30 @@ class LocalSandbox:
         else:
             shutil.copy(source, dest)
         return True
+
+
+class LocalFolder:
+    """The `FolderAccess` to a sandbox on this host."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def listing(self) -> dict[str, str]:
+        if self.stat_keys([""]).get("") != FOLDER:
+            remove(self.root)
+            os.makedirs(self.root)
+        with _MANY_CALLS:
+            return dict(_listing(self.root, ""))
+
+    def stat_keys(self, paths: Iterable[str]) -> dict[str, str]:
+        found = {}
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                found[path] = _stat_key(os.lstat(f"{self.root}/{path}".rstrip("/")))
+        return found
+
+    def inotify(self) -> HostInotify:
+        return HostInotify(self.root)
 
 
 class LocalDevice:
@@ -103,7 +125,7 @@ class LocalDevice:
                 self._sandbox_dirs = SandboxDirPool(
                     self.slots, self._store.read("boxes", self.info.name, dict[str, FileStates]) or {}
                 )
-        with self._sandbox_dirs.take({file.path for file in spec.files}) as sandbox_dir:
+        with self._sandbox_dirs.take(spec) as sandbox_dir:
             try:
                 self._populate(sandbox_dir, spec)
             except OSError as error:
@@ -124,35 +146,33 @@ class LocalDevice:
         if self._sandbox_dirs is None:
             return
         with contextlib.suppress(OSError):
-            retained = {
-                sandbox_dir.name: sandbox_dir for sandbox_dir in self._sandbox_dirs.all if _is_costly(sandbox_dir)
-            }
+            retained = {each.name: each for each in self._sandbox_dirs.all if each.is_costly}
             for name in set(os.listdir(self._folder)) - set(retained):
                 remove(self._folder / name)
-            for sandbox_dir in retained.values():
-                self._clear(sandbox_dir, sandbox_dir.contents, ())
-            self._store.write(
-                "boxes", self.info.name, {name: sandbox_dir.file_states for name, sandbox_dir in retained.items()}
-            )
+            for name, sandbox_dir in retained.items():
+                for path in sandbox_dir.leftovers(LocalFolder(f"{self._folder}/{name}")):
+                    remove(self._folder / name / path)
+            self._store.write("boxes", self.info.name, {name: each.file_states for name, each in retained.items()})
+        for sandbox_dir in self._sandbox_dirs.all:
+            sandbox_dir.stop_watching()
         self._sandbox_dirs = None
 
-    def _clear(self, sandbox_dir: SandboxDir, contents: Mapping[str, str], folders: Sequence[str]) -> Changes:
-        root = self._folder / sandbox_dir.name
-        if root.is_symlink() or not (root.is_dir() and os.access(root, os.R_OK | os.W_OK | os.X_OK)):
-            remove(root)
-            root.mkdir(parents=True)
-        changes = reconcile(sandbox_dir, dict(_listing(str(root), "")), contents, folders)
-        for path in changes.remove:
-            remove(f"{root}/{path}")
-        return changes
-
     def _populate(self, sandbox_dir: SandboxDir, spec: SandboxSpec) -> None:
-        files, root = {file.path: file for file in spec.files}, self._folder / sandbox_dir.name
-        changes = self._clear(sandbox_dir, {path: file.digest for path, file in files.items()}, spec.folders)
-        for path in changes.folders:
-            os.mkdir(f"{root}/{path}")
-        for path in changes.files:
-            sandbox_dir.file_states[path] = files[path].digest, _copy(files[path], f"{root}/{path}")
+        own, root = {file.path: file for file in spec.files}, f"{self._folder}/{sandbox_dir.name}"
+        files = ChainMap(own, spec.shared.files if spec.shared else {})
+        digests = {path: file.digest for path, file in own.items()}
+        wanted = Contents.of(digests, spec.folders, _contents_of(spec.shared) if spec.shared else None)
+        with sandbox_dir.filling(LocalFolder(root), wanted) as changes:
+            for path in changes.remove:
+                remove(f"{root}/{path}")
+            for path in changes.folders:
+                os.mkdir(f"{root}/{path}")
+            with _MANY_CALLS if len(changes.files) > MANY_FILES else contextlib.nullcontext():
+                copies = {
+                    file.path: (file.digest, _copy(file, f"{root}/{file.path}"))
+                    for file in map(files.__getitem__, changes.files)
+                }
+            sandbox_dir.note(copies)
 
 
 class NoDevice(LocalDevice):
@@ -169,8 +189,9 @@ def _neither_file_nor_folder(folder: str, names: list[str]) -> list[str]:
     return [name for name in names if not (Path(folder, name).is_file() or Path(folder, name).is_dir())]
 
 
-def _is_costly(sandbox_dir: SandboxDir) -> bool:
-    return len(sandbox_dir.file_states) > MANY_FILES or sandbox_dir.size > _MANY_BYTES
+@functools.lru_cache(8)
+def _contents_of(shared: SharedData) -> Contents:
+    return Contents.of({path: file.digest for path, file in shared.files.items()}, shared.folders)
 
 
 def _stat_key(status: os.stat_result) -> str:
@@ -189,14 +210,21 @@ def _listing(folder: str, prefix: str) -> Iterator[tuple[str, str]]:
 
 
 def _copy(file: StagedFile, dest: str) -> str:
-    with open(dest, "xb") as copy:
-        if is_program := mode_of(file) & stat.S_IXUSR:
+    mode, copy = mode_of(file), os.open(dest, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+    try:
+        if is_program := mode & stat.S_IXUSR:
             fcntl.flock(copy, fcntl.LOCK_EX)
-        copy.writelines(read_checked(file, size_of(file)))
+        for chunk in read_checked(file, size_of(file)):
+            written = 0
+            while written < len(chunk):
+                written += os.write(copy, chunk[written:])
+        os.chmod(copy, mode)
+        os.utime(copy, (MTIME, MTIME))
+        stat_key = _stat_key(os.fstat(copy))
+    finally:
+        os.close(copy)
     if is_program:
         # A child that another thread has just forked may still hold it open for writing: "Text file busy".
-        with open(dest, "rb") as copy:
-            fcntl.flock(copy, fcntl.LOCK_SH)
-    os.chmod(dest, mode_of(file))
-    os.utime(dest, (MTIME, MTIME))
-    return _stat_key(os.stat(dest))
+        with open(dest, "rb", buffering=0) as program:
+            fcntl.flock(program, fcntl.LOCK_SH)
+    return stat_key

@@ -1,86 +1,175 @@
 """The folders that back sandboxes. Each is reused by test after test, so only the differences are written.
 
-A test may change anything in its folder. Before the next test the folder is listed, and every file whose stat key has
-changed is replaced. A stat key is a string of a file's `stat` fields, with the size first.
+A test may change anything in its folder. Before the next test, every file whose stat key has changed is replaced. A
+stat key is a string of a file's `stat` fields, with the size first. Where tests share many files, only the paths that
+inotify names are looked at; otherwise the folder is listed.
 """
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Protocol
 
 from msgspec import Struct
 
+from doit_cross.executor.devices.base import MANY_FILES, SandboxSpec
+from doit_cross.executor.devices.changed_paths import ChangedPaths, Inotify
+
 FOLDER = "folder"
 """The stat key of any folder that we can read and write."""
-MANY_FILES = 200
-_SPARE_DIRS = 3
+_MANY_BYTES = 16 << 20
+_SPARE_DIRS = 2
 
 FileStates = dict[str, tuple[str, str]]
 """Each file's content key and stat key, by its path in the sandbox folder."""
 
 
-class SandboxDir(Struct, eq=False):
+class Contents(Struct, eq=False):
+    """What a sandbox folder must hold: a test's own files, on top of those that it shares with other tests."""
+
+    files: Mapping[str, str]
+    """Each file's content key."""
+    folders: set[str]
+    shared: "Contents | None" = None
+
+    @classmethod
+    def of(cls, files: Mapping[str, str], folders: Iterable[str] = (), shared: "Contents | None" = None) -> "Contents":
+        return cls(files, _with_parents({*(path.rpartition("/")[0] for path in files), *folders} - {"."}), shared)
+
+
+class FolderAccess(Protocol):
+    """The ways to look at one sandbox folder."""
+
+    def listing(self) -> dict[str, str]:
+        """Return the stat key of everything in the folder. If that is missing or damaged, make an empty one."""
+
+    def stat_keys(self, paths: Iterable[str]) -> dict[str, str]:
+        """Return the stat keys of the paths that exist."""
+
+    def inotify(self) -> Inotify: ...
+
+
+class Changes(Struct, frozen=True):
+    """The paths to remove, and the folders and files to create, to bring a sandbox folder up to date."""
+
+    unwanted: set[str]
+    folders: list[str]
+    files: list[str]
+    examined: Collection[str] = ()
+    """The wanted files that may have changed. They include `files`."""
+    examined_folders: Collection[str] = ()
+
+    @property
+    def remove(self) -> list[str]:
+        """The unwanted paths, less those that go with their folder."""
+        return sorted(path for path in self.unwanted if path.rpartition("/")[0] not in self.unwanted)
+
+
+class SandboxDir:
     """One reusable sandbox folder, and the files that we put in it."""
 
-    name: str
-    file_states: FileStates
-    busy: bool = False
+    def __init__(self, name: str, file_states: FileStates) -> None:
+        self.name = name
+        self.file_states: FileStates = {}
+        self.size = 0
+        self.busy = False
+        self.shared_data: object = None
+        """The `SandboxSpec.shared` of the last test that took the folder."""
+        self._contents: Contents | None = None
+        self._watcher: ChangedPaths | None = None
+        self._can_watch = True
+        self._added: set[str] = set()
+        self.note(file_states)
 
     @property
-    def contents(self) -> dict[str, str]:
-        return {path: content for path, (content, _) in self.file_states.items()}
+    def is_costly(self) -> bool:
+        """Whether the folder would be slow to fill again."""
+        return len(self.file_states) > MANY_FILES or self.size > _MANY_BYTES
 
-    @property
-    def size(self) -> int:
-        return sum(size_in(stat_key) for _, stat_key in list(self.file_states.values()))
+    def note(self, states: FileStates) -> None:
+        """Record files that we have just put in the folder."""
+        self._forget(states)
+        self.file_states |= states
+        self.size += sum(size_in(stat_key) for _, stat_key in states.values())
+        self._added.update(states)
+
+    @contextlib.contextmanager
+    def filling(self, access: FolderAccess, wanted: Contents) -> Iterator[Changes]:
+        """Yield the changes that give the folder these contents. The caller makes them, and calls `note`."""
+        changes = self._compare(access, wanted)
+        yield changes
+        if (shared := wanted.shared) and self._can_watch:
+            watcher = self._watcher = self._watcher or ChangedPaths(access.inotify())
+            paths = ["", *changes.examined_folders, *(path for path in changes.examined if path in shared.files)]
+            self._can_watch = watcher.watch(paths, (*changes.unwanted, *changes.folders, *changes.files))
+            self._contents = wanted
+            if not self._can_watch:
+                self.stop_watching()
+        self._added = set()
+
+    def leftovers(self, access: FolderAccess) -> list[str]:
+        """Return what tests have left or changed in the folder, which no later test may see."""
+        kept = self._contents or Contents.of({path: content for path, (content, _) in self.file_states.items()})
+        return self._compare(access, kept).remove
+
+    def stop_watching(self) -> None:
+        watcher, self._watcher, self._contents = self._watcher, None, None
+        if watcher:
+            watcher.inotify.close()
+
+    def _compare(self, access: FolderAccess, wanted: Contents) -> Changes:
+        shared, suspects = wanted.shared or Contents({}, set()), self._suspects(wanted)
+        self._contents = None  # until the changes have been made
+        if suspects is None:
+            self.stop_watching()
+            found = access.listing()
+            self._forget(self.file_states.keys() - found.keys())
+            return self._reconcile(found, {**shared.files, **wanted.files}, shared.folders | wanted.folders)
+        found = access.stat_keys(suspects)
+        self._forget(suspects - found.keys())
+        files = {path: shared.files[path] for path in suspects if path in shared.files}
+        return self._reconcile(found, {**files, **wanted.files}, wanted.folders | (suspects & shared.folders))
+
+    def _suspects(self, wanted: Contents) -> set[str] | None:
+        """Return the only paths that can differ from what is wanted, with their folders, or None if any path can."""
+        last, shared, watcher = self._contents, wanted.shared, self._watcher
+        if not (last and shared and last.shared is shared and watcher):
+            return None
+        changed, own_folders = watcher.take(), last.folders | wanted.folders
+        if not (changed.isdisjoint({"", *own_folders}) and changed.isdisjoint(shared.folders)):
+            return None
+        return _with_parents({*changed, *self._added, *last.files, *wanted.files, *own_folders})
+
+    def _reconcile(self, found: Mapping[str, str], files: Mapping[str, str], folders: set[str]) -> Changes:
+        states = self.file_states
+        intact = {path for path, key in files.items() if path in found and states.get(path) == (key, found[path])}
+        unwanted = {path for path in found.keys() - intact if not (path in folders and found[path] == FOLDER)}
+        if damaged := tuple(f"{path}/" for path in unwanted & folders):  # what is in them goes with them
+            intact = {path for path in intact if not path.startswith(damaged)}
+        self._forget(found.keys() - intact)
+        return Changes(
+            unwanted=unwanted,
+            folders=sorted(path for path in folders if found.get(path) != FOLDER or path.startswith(damaged)),
+            files=[path for path in files if path not in intact],
+            examined=files,
+            examined_folders=folders,
+        )
+
+    def _forget(self, paths: Iterable[str]) -> None:
+        self.size -= sum(size_in(self.file_states.pop(path)[1]) for path in paths if path in self.file_states)
 
 
 def size_in(stat_key: str) -> int:
     return int(stat_key.partition(" ")[0])
 
 
-class Changes(Struct, frozen=True):
-    """The paths to remove, and the folders and files to create, to bring a sandbox folder up to date."""
-
-    remove: list[str]
-    folders: list[str]
-    files: list[str]
-    all_folders: set[str]
-    """Every folder that the sandbox has afterwards."""
-
-
-def reconcile(
-    sandbox_dir: SandboxDir, found: Mapping[str, str], files: Mapping[str, str], wanted_folders: Iterable[str]
-) -> Changes:
-    """Return the changes that give a folder these contents, and drop its outdated file states.
-
-    `found` holds the stat keys of what is in the folder now.
-    """
-    folders = {""}
-    for folder in {path.rpartition("/")[0] for path in files}.union(wanted_folders) - {"."}:
-        while folder not in folders:
-            folders.add(folder)
-            folder = folder.rpartition("/")[0]  # noqa: PLW2901
-    sandbox_dir.file_states = {
-        path: state
-        for path, state in sandbox_dir.file_states.items()
-        if path in files and state == (files[path], found.get(path))
-    }
-    unwanted = {
-        path
-        for path in found.keys() - sandbox_dir.file_states.keys()
-        if not (path in folders and found[path] == FOLDER)
-    }
-    if damaged := tuple(f"{path}/" for path in unwanted & folders):  # what is in them goes with them
-        sandbox_dir.file_states = {
-            path: state for path, state in sandbox_dir.file_states.items() if not path.startswith(damaged)
-        }
-    return Changes(
-        remove=sorted(path for path in unwanted if path.rpartition("/")[0] not in unwanted),
-        folders=sorted(path for path in folders if path and (found.get(path) != FOLDER or path.startswith(damaged))),
-        files=[path for path in files if path not in sandbox_dir.file_states],
-        all_folders=folders - {""},
-    )
+def _with_parents(paths: Iterable[str]) -> set[str]:
+    found = {""}
+    for path in paths:
+        while path not in found:
+            found.add(path)
+            path = path.rpartition("/")[0]  # noqa: PLW2901
+    return found - {""}
 
 
 class SandboxDirPool:
@@ -88,25 +177,27 @@ class SandboxDirPool:
 
     def __init__(self, slots: int, retained: Mapping[str, FileStates]) -> None:
         self.all = [SandboxDir(name, file_states) for name, file_states in retained.items()]
-        self._limit = slots + _SPARE_DIRS
+        self._limit = 2 * slots + _SPARE_DIRS
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def take(self, paths: Set[str]) -> Iterator[SandboxDir]:
-        """Reserve the idle folder that best matches these paths, or a new one if that preserves many files."""
+    def take(self, spec: SandboxSpec) -> Iterator[SandboxDir]:
+        """Reserve the idle folder that best matches a spec, or a new one if that preserves many files."""
         with self._lock:
-            idle = (sandbox_dir for sandbox_dir in self.all if not sandbox_dir.busy)
-            sandbox_dir = min(idle, key=lambda sandbox_dir: len(sandbox_dir.file_states.keys() ^ paths), default=None)
-            if sandbox_dir is None or (
-                len(sandbox_dir.file_states.keys() - paths) > MANY_FILES and len(self.all) < self._limit
-            ):
-                names = {sandbox_dir.name for sandbox_dir in self.all}
-                sandbox_dir = SandboxDir(
-                    next(name for name in map(str, range(len(names) + 1)) if name not in names), {}
-                )
-                self.all.append(sandbox_dir)
-            sandbox_dir.busy = True
+            idle = [each for each in self.all if not each.busy]
+            alike = (each for each in idle if spec.shared and each.shared_data is spec.shared)
+            sandbox_dir = next(alike, None) or self._best(idle, {file.path for file in spec.all_files})
+            sandbox_dir.busy, sandbox_dir.shared_data = True, spec.shared
         try:
             yield sandbox_dir
         finally:
             sandbox_dir.busy = False
+
+    def _best(self, idle: list[SandboxDir], paths: set[str]) -> SandboxDir:
+        common = {each: len(each.file_states.keys() & paths) for each in idle}
+        best = min(idle, key=lambda each: len(each.file_states) - 2 * common[each], default=None)
+        if best and (len(best.file_states) - common[best] <= MANY_FILES or len(self.all) >= self._limit):
+            return best
+        names = {each.name for each in self.all}
+        self.all.append(SandboxDir(next(name for name in map(str, range(len(names) + 1)) if name not in names), {}))
+        return self.all[-1]

@@ -3,7 +3,7 @@
 import functools
 import glob
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct, to_builtins
@@ -15,13 +15,13 @@ from doit_cross.elf.cache import ElfCache
 from doit_cross.elf.closure import Libraries
 from doit_cross.elf.variables import InheritedVariables
 from doit_cross.executor.context import BuildContext
-from doit_cross.executor.devices.base import SandboxSpec, StagedFile
 from doit_cross.executor.discovery.spec import NOT_BUILT, TestSpec
 from doit_cross.executor.discovery.test_list import is_glob
 from doit_cross.executor.inputs.data_filter import DataFilter
+from doit_cross.executor.inputs.marks import MARKS
+from doit_cross.executor.inputs.new_files import ExistingFiles
 from doit_cross.executor.inputs.path_map import PathReference
 from doit_cross.executor.launcher.helpers import Helpers
-from doit_cross.executor.results import RESULTS_FOLDER
 from doit_cross.model.errors import Failed, Unavailable, UsageError
 from doit_cross.system.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
 from doit_cross.system.files import display_path, is_within, walk
@@ -30,18 +30,6 @@ from doit_cross.system.test_outputs import TestOutputs
 
 Role = Literal["program", "library", "data"]
 LIBRARY_PATH = "LD_LIBRARY_PATH"
-TEMP_FOLDER = "tmp"
-SPARE_LIBRARIES = "lib"
-"""The sandbox folder in which the loader looks last."""
-PATH_LIBRARY = f"{SPARE_LIBRARIES}/libdoit-cross-paths.so"
-CHECKS_LEAKS = ("__asan_init", "__lsan_init")
-CHECKS_RACES = "__tsan_init"
-STARTS_PROGRAMS = ("execv", "execl", "posix_spawn", "system\0", "popen\0")
-TRACES_ITSELF = (*CHECKS_LEAKS, "\0ptrace\0")
-"""Strings that show that a program uses ptrace, as LeakSanitizer does. No other tracer may be attached to it."""
-READS_ENVIRON = "environ\0"
-CATCH2_V2 = " is a Catch v"
-MARKS = (*TRACES_ITSELF, CHECKS_RACES, *STARTS_PROGRAMS, READS_ENVIRON, CATCH2_V2)
 
 
 class DataFolder(Struct, eq=False):
@@ -79,23 +67,27 @@ class TestInputs(Struct, eq=False):
 class InputCollector:
     """Collects and hashes each test's files. It looks at each file once, so create a new one after files change.
 
-    `also_data` lists files that tests wrote, but that should still count as data.
+    `also_data` lists files that tests wrote, but that should still count as data. With `earlier`, only tests have run
+    since that collector was made.
     """
 
-    def __init__(self, context: BuildContext, also_data: Iterable[str] = ()) -> None:
+    def __init__(
+        self, context: BuildContext, also_data: Iterable[str] = (), earlier: "InputCollector | None" = None
+    ) -> None:
         self.context, session, test_list = context, context.session, context.test_list
         self._root, self._test_list, self._path_map = context.root, test_list, context.path_map
         self._tracked_outputs, untracked = self._split_outputs()
-        self.owners = session.service(TestOutputs).owners()
-        self.test_outputs = session.service(TestOutputs).reports.union(self.owners)
-        self.hidden = (self.test_outputs | untracked | test_list.unbuilt).difference(also_data)
+        outputs = session.service(TestOutputs)
+        self.owners = outputs.owners_as_known() if earlier else outputs.owners()
+        self.existing: ExistingFiles = earlier.existing if earlier else ExistingFiles(context, self.owners)
+        self.hidden = outputs.reports.union(self.owners, untracked, test_list.unbuilt)
+        self.hidden.difference_update(also_data)
         self.filter = DataFilter(test_list, self.hidden, untracked & self.hidden)
         self.digest = functools.cache(session.digests.of)
         self.folder = functools.cache(self._folder)
         self.binary = functools.cache(self._binary)
         self.signed = functools.cache(self._signed)
         self._references = functools.cache(self._find_references)
-        self._staged_folder = functools.cache(self._stage_folder)
         self._elf_cache = session.service(ElfCache)
         self._compiler_folders = [
             os.path.normpath(folder) for each in test_list.codemodel.compilers.values() for folder in each.link_folders
@@ -154,7 +146,8 @@ class InputCollector:
         return not (self.filter.is_bookkeeping(path) or path in self._test_programs)
 
     @functools.cached_property
-    def _library_folders(self) -> set[str]:
+    def library_folders(self) -> set[str]:
+        """The folders that hold the project's shared libraries."""
         libraries = (path for path in self._test_list.target_of if ".so" in os.path.basename(path))
         return set(filter(os.path.isdir, map(os.path.dirname, libraries)))
 
@@ -182,34 +175,6 @@ class InputCollector:
         first = tuple(filter(os.path.isabs, env.get(LIBRARY_PATH, "").split(":")))
         return list(dict.fromkeys([*declared, *self._new_search(self.binary_now).closure([*users, *declared], first)]))
 
-    def sandbox_spec(self, all_inputs: Sequence[TestInputs]) -> SandboxSpec:
-        """Return the contents of a sandbox that serves all of these tests."""
-        inside, moved = self._path_map.is_inside, self._path_map.in_sandbox
-        files: dict[str, StagedFile] = {}
-        folders: set[str] = set()
-        for inputs in all_inputs:
-            everything = not inputs.sees_host_files
-            folders.update([TEMP_FOLDER, *[RESULTS_FOLDER] * self.context.has_results] * everything)
-            if everything and (library := self.path_library):
-                files[library] = StagedFile(PATH_LIBRARY, library, self.digest(library), "library")
-                # glibc's loader looks only once for a folder, so it must be there before a library is asked for.
-                folders.update(map(moved, ("/tmp", *self._library_folders)))
-            for folder in inputs.folders:
-                if everything or inside(folder.path):
-                    files |= self._staged_folder(folder)
-                    folders.update(map(moved, folder.folders))
-            folders.update(moved(path) for path in inputs.needed_folders if everything or inside(path))
-        for inputs in all_inputs:
-            for path, role in inputs.files.items():
-                if (digest := self.digest(path)) != ABSENT and (inside(path) or not inputs.sees_host_files):
-                    files[path] = StagedFile(moved(path), path, digest, role)
-        for inputs in (each for each in all_inputs if each.is_beside_build):
-            for path in filter(inside, [*inputs.files, *(path for each in inputs.folders for path in each.files)]):
-                place = moved(os.path.dirname(self.context.build.folder) + path.removeprefix(self._root))
-                if not is_within(place, moved(str(self.context.build.folder))):
-                    files[place] = StagedFile(place, path, self.digest(path), "data")
-        return SandboxSpec(tuple(files.values()), tuple(sorted(folders)))
-
     def content_key(self, path: str, digest: str, *, is_code: bool = False) -> str:
         """Return a file's value in a signature.
 
@@ -227,18 +192,6 @@ class InputCollector:
         """The artifacts that this run does not build, but that are there. A test may build one itself."""
         present = set(filter(os.path.isfile, self._test_list.unbuilt))
         return present - self.context.session.service(TestOutputs).from_this_run
-
-    @functools.cached_property
-    def build_files(self) -> set[str]:
-        """The files and folders in the build folder, as they are before any test runs, less CMake's own."""
-        found = {str(self.context.build.folder)}
-        for folder, folders, files in (
-            os.walk(self.context.build.folder) if self.context.is_in_build_folder(min(found)) else ()
-        ):
-            found.update(f"{folder}/{name}" for name in (*folders, *files))
-            if folder in self._test_list.codemodel.folders:
-                folders[:] = (name for name in folders if name != "CMakeFiles")
-        return found
 
     def marks_in(self, inputs: TestInputs) -> set[str]:
         """Return the MARKS that are found in the test's program, or in the project's libraries that it loads."""
@@ -408,10 +361,6 @@ class InputCollector:
         entries |= {each[cut:]: FOLDER for each in found.folders if each != path}
         key = f"{display_path(path, self._root)}/{'' if is_named else '*'}"
         return DataFolder(key, path, files, [path, *found.folders], found.binaries, entries, fingerprint(entries))
-
-    def _stage_folder(self, folder: DataFolder) -> dict[str, StagedFile]:
-        moved = self._path_map.in_sandbox
-        return {path: StagedFile(moved(path), path, digest, "data") for path, digest in folder.files.items()}
 
     def is_standard_library_folder(self, folder: str) -> bool:
         """Return whether the loader looks there by itself."""

@@ -11,6 +11,7 @@ from msgspec import Struct
 from doit_cross.executor.devices.base import Sandbox
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
+from doit_cross.executor.inputs.layout import sandbox_spec
 from doit_cross.model.errors import Unavailable
 from doit_cross.system.files import display_path, is_within
 from doit_cross.system.ownership import protecting, remove_if_ours, report_left_files
@@ -65,7 +66,7 @@ def sync_to_host(
         for path in (*inputs.needed_folders, *inputs.files, *(f.path for f in inputs.folders))
     }
     named = set(filter(path_map.is_inside, named))
-    staged = {file.source: file.digest for file in collector.sandbox_spec(all_inputs).files}
+    staged = sandbox_spec(collector, all_inputs).by_source()
     # A group may change any file that it has just created, wherever that is.
     own = sorted(changes.made & outputs.from_this_run)
     for top in (path for path in named if not any(path != other and is_within(path, other) for other in named)):

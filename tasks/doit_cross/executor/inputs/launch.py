@@ -13,15 +13,9 @@ from doit_cross.elf.variables import WITHHELD
 from doit_cross.executor.context import BuildContext
 from doit_cross.executor.devices.base import Launch
 from doit_cross.executor.discovery.spec import TestSpec
-from doit_cross.executor.inputs.collect import (
-    CHECKS_RACES,
-    LIBRARY_PATH,
-    PATH_LIBRARY,
-    SPARE_LIBRARIES,
-    TEMP_FOLDER,
-    InputCollector,
-    TestInputs,
-)
+from doit_cross.executor.inputs.collect import LIBRARY_PATH, InputCollector, TestInputs
+from doit_cross.executor.inputs.layout import PATH_LIBRARY, SPARE_LIBRARIES, TEMP_FOLDER
+from doit_cross.executor.inputs.marks import CHECKS_RACES
 from doit_cross.executor.results import RESULTS_FOLDER
 from doit_cross.model.device import DeviceInfo
 from doit_cross.system.session import Session

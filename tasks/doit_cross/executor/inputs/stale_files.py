@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from doit_cross.executor.cache.pass_store import PassStore
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
-from doit_cross.system.files import display_path, remove
+from doit_cross.system.files import display_path, paths_in, remove
 from doit_cross.system.ownership import claims, report_left_files
 from doit_cross.system.session import Session
 from doit_cross.system.store import file_name
@@ -40,8 +40,10 @@ class HiddenArtifacts:
                     os.makedirs(os.path.dirname(place), exist_ok=True)
                     self._moved[path] = shutil.move(path, place)
 
-    def __contains__(self, path: str) -> bool:
-        return path in self._moved
+    @property
+    def paths(self) -> set[str]:
+        with self._lock:
+            return set(self._moved)
 
     def close(self) -> None:
         for path, place in self._moved.items():
@@ -61,10 +63,8 @@ class StaleFiles:
         self._outputs = self._context.session.service(TestOutputs)
         self._hidden = self._context.session.service(HiddenArtifacts)
         self._owners = self._outputs.recorded_owners()
-        self._from_this_run = set(self._outputs.from_this_run)
-        self._unbuilt = {
-            path for path in self._context.test_list.unbuilt if path not in self._hidden
-        } & collector.unbuilt_files
+        self._from_this_run = self._outputs.from_this_run.copy()
+        self._unbuilt = collector.unbuilt_files - self._hidden.paths
 
     def remove_all(self) -> None:
         """Remove all stale files, for a test that cannot be traced."""
@@ -78,13 +78,12 @@ class StaleFiles:
         used = accesses.read | accesses.probed
         if self._unbuilt:  # a library is opened by the name of a link
             used |= {os.path.join(os.path.dirname(path), os.path.basename(os.path.realpath(path))) for path in used}
-        known = self._owners.keys() | self._unbuilt
-        listed = {path for path in known if os.path.dirname(path) in accesses.listed} if accesses.listed else set()
-        has_removed = self._remove((known & (used | accesses.written)) | listed)
+        touched = used.union(accesses.written, *map(paths_in, accesses.listed if self._owners or self._unbuilt else ()))
+        has_removed = self._remove({path for path in touched if path in self._owners or path in self._unbuilt})
         for path in used & self._owners.keys():
             if self._context.test_list.runs_before(self._owners[path], self._test.name):
                 self._passes.note_shared_output(self._owners[path], display_path(path, self._context.root))
-        self._name_left((known & accesses.read) - self._unbuilt - self._from_this_run)
+        self._name_left((accesses.read & self._owners.keys()) - self._unbuilt - self._from_this_run)
         return has_removed
 
     def _remove(self, paths: set[str]) -> bool:
@@ -93,14 +92,14 @@ class StaleFiles:
         self._hidden.hide(unbuilt, str(self._context.build.folder))
         stale = {path for path in paths - unbuilt if self._context.is_stale_output(path, self._owners[path], test)}
         if not test.on_host:  # the test that wrote it may be running beside this one
-            stale -= self._from_this_run
+            stale = stale - self._from_this_run
         stale = set(filter(os.path.lexists, stale))
-        stale.update(path for path in self._owners if stale and os.path.dirname(path) in stale)
+        stale.update([path for folder in stale for path in paths_in(folder) if path in self._owners])
         self._outputs.remove(stale, self._context.output_areas)
         gone = {path for path in stale if not os.path.lexists(path)}
         for owner in {self._owners[path] for path in gone}:
             self._passes.drop_passes(owner)  # a later test may need its files again
-        return bool(gone) or any(path in self._hidden for path in unbuilt)
+        return bool(gone) or not unbuilt.isdisjoint(self._hidden.paths)
 
     def _name_left(self, read: set[str]) -> None:
         test = self._test

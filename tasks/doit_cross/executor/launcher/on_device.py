@@ -14,8 +14,10 @@ from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.devices.base import Device, GrowingSandbox, Launch, LiveStreams, ProcessExit
 from doit_cross.executor.devices.matching import program_incompatibility
 from doit_cross.executor.discovery.spec import TestSpec
-from doit_cross.executor.inputs.collect import CHECKS_LEAKS, LIBRARY_PATH, TestInputs
+from doit_cross.executor.inputs.collect import LIBRARY_PATH, TestInputs
 from doit_cross.executor.inputs.launch import DEVICE_ENV, can_map_paths, for_sanitizers, launch_for, with_path_library
+from doit_cross.executor.inputs.layout import sandbox_spec
+from doit_cross.executor.inputs.marks import CHECKS_LEAKS
 from doit_cross.executor.launcher.caller import Caller
 from doit_cross.executor.launcher.script_files import ScriptFiles
 from doit_cross.executor.launcher.shared_files import Request
@@ -41,7 +43,7 @@ class DeviceLauncher:
         self.accesses: dict[int, FileAccesses] = {}
         self.crash_log = ""
         self._collector, self._context, self._test, self._device = cache.collector, cache.context, test, device
-        spec = self._collector.sandbox_spec([TestInputs(test, sees_host_files=False)])
+        spec = sandbox_spec(self._collector, [TestInputs(test, sees_host_files=False)])
         sandbox = cast("GrowingSandbox", stack.enter_context(device.sandbox(spec, on_bytes)))
         self._files = ScriptFiles(self._collector, sandbox, spec, began_ns)
         self._left_running = stack.enter_context(contextlib.ExitStack())

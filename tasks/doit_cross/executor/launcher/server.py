@@ -17,8 +17,9 @@ from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.devices.base import Device, Launch
 from doit_cross.executor.devices.local import NoDevice
 from doit_cross.executor.discovery.spec import TestSpec
-from doit_cross.executor.inputs.collect import CHECKS_LEAKS, LIBRARY_PATH, TestInputs
+from doit_cross.executor.inputs.collect import LIBRARY_PATH, TestInputs
 from doit_cross.executor.inputs.launch import for_sanitizers, under_qemu, with_results
+from doit_cross.executor.inputs.marks import CHECKS_LEAKS
 from doit_cross.executor.launcher.client import Client, peer_of
 from doit_cross.executor.launcher.helpers import Helpers
 from doit_cross.model.errors import Unavailable

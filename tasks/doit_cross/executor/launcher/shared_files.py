@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from doit_cross.executor.devices.base import GrowingSandbox, SandboxSpec, StagedFile
 from doit_cross.executor.discovery.spec import TestSpec
-from doit_cross.executor.inputs.collect import SPARE_LIBRARIES, InputCollector
+from doit_cross.executor.inputs.collect import InputCollector
+from doit_cross.executor.inputs.layout import SPARE_LIBRARIES
 from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL
 from doit_cross.system.files import VERSION_CONTROL, is_within
 from doit_cross.system.tracing import FileAccesses
@@ -34,7 +35,7 @@ class SharedFiles:
     def __init__(self, collector: InputCollector, sandbox: GrowingSandbox, spec: SandboxSpec) -> None:
         self.sandbox = sandbox
         self._collector, self._context, self._path_map = collector, collector.context, collector.context.path_map
-        self._sent = {file.path: file.digest for file in spec.files} | dict.fromkeys(spec.folders, FOLDER)
+        self._sent = spec.by_place()
         """The digest of what was put at each path in the sandbox."""
         self._files: dict[str, StagedFile] = {}
         self._folders: set[str] = set()

@@ -7,7 +7,6 @@ else if the agent computes the right hash for it.
 import contextlib
 import threading
 import time
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from doit_cross.executor.devices.base import SourceChanged, StagedFile
@@ -36,7 +35,8 @@ class BlobStore:
         self._store = store
         self._sizes: dict[str, int] | None = None
         self._sibling: tuple[str, bytes] | None = None
-        self._pins: Counter[str] = Counter()
+        self._pins: dict[object, tuple[Collection[str], ...]] = {}
+        self._last_shared: Collection[str] = ()
         self._pinning = threading.Lock()
         self._sending = threading.Lock()
 
@@ -44,17 +44,20 @@ class BlobStore:
         self._sizes = None
 
     @contextlib.contextmanager
-    def pinned(self, paths: Iterable[str]) -> Iterator[None]:
-        """Protect these blobs from eviction for the length of the context."""
-        pins = Counter(iter(paths))  # a mapping would be taken for counts
+    def pinned(self, paths: Collection[str], shared: Collection[str] = ()) -> Iterator[None]:
+        """Protect blobs from eviction for the length of the context. Test after test pins the same `shared` ones."""
+        token = object()
         with self._pinning:
-            self._pins.update(pins)
+            self._pins[token] = paths, shared
         try:
             yield
         finally:
             with self._pinning:
-                self._pins -= pins
-            self._use(pins)
+                del self._pins[token]
+            self._use(paths)
+            if shared and shared is not self._last_shared:
+                self._last_shared = shared
+                self._use(shared)
 
     def missing(self, connection: Connection, wanted: Wanted) -> dict[str, StagedFile]:
         """Return the wanted files whose blobs are absent or damaged."""
@@ -162,7 +165,7 @@ class BlobStore:
         with self._pinning:
             victims = []
             for path in sorted(sizes, key=lambda path: self.known.get(path, ("", 0.0))[1]):
-                if excess > 0 and path not in self._pins:
+                if excess > 0 and not any(path in pins for both in self._pins.values() for pins in both):
                     victims.append(path)
                     excess -= sizes[path]
             self._evict(connection, victims)

@@ -52,9 +52,10 @@ def listing(connection: Connection, path: str, *, shallow: bool = False) -> dict
     return stat_keys_in(_rows_if_there([connection.call(RequestKind.LIST, path, protocol.LIST_SHALLOW * shallow)]))
 
 
-def listing_digest(connection: Connection, path: str) -> bytes:
-    """Return a hash of a folder's listing, which is far quicker to get than a long listing itself."""
-    return bytes(connection.call(RequestKind.LIST, path, protocol.LIST_DIGEST).result("b")[0][0])
+def watch(connection: Connection, instance: int, paths: Iterable[str]) -> list[int]:
+    """Add paths to an inotify instance, and return their watch descriptors."""
+    calls = _in_batches(connection, RequestKind.WATCH, zip(paths), instance)
+    return [number for call in calls for (number,) in call.result()]
 
 
 def md5_of(connection: Connection, path: str) -> bytes | None:
@@ -81,10 +82,10 @@ def change(
     return stat_keys_in(row for call in calls for row in call.result(STATUS))
 
 
-def _in_batches(connection: Connection, kind: RequestKind, rows: Iterable[Sequence[Field]]) -> list[Call]:
+def _in_batches(connection: Connection, kind: RequestKind, rows: Iterable[Sequence[Field]], *head: Field) -> list[Call]:
     rest, calls = iter(rows), []
     while batch := list(islice(rest, _BATCH)):
-        calls.append(connection.call(kind, *chain.from_iterable(batch)))
+        calls.append(connection.call(kind, *head, *chain.from_iterable(batch)))
     return calls
 
 

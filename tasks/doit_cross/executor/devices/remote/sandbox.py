@@ -31,7 +31,8 @@ class RemoteSandbox:
         self._relative = f"{SANDBOXES}/{name}"
         self.path = f"{connection.folder}/{self._relative}"
         self._connection = connection
-        self._sources = {f"{self.path}/{path}": each.file.source for path, each in plan.files.items()}
+        self._plan = plan
+        self._added: dict[str, str] = {}
         self._add = add
 
     def run(self, launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
@@ -45,11 +46,11 @@ class RemoteSandbox:
         if ended.code != 0 and not ended.timed_out and process.health.is_full:
             raise DiskFull(connection.name, connection.folder)
         if ended.signal and (log := system_logs.crash_log(connection, process.pid)):
-            return replace(ended, crash_log=symbolise(log, self._sources.get))
+            return replace(ended, crash_log=symbolise(log, self._source))
         return ended
 
     def add(self, spec: SandboxSpec) -> dict[str, str]:
-        self._sources |= {f"{self.path}/{file.path}": file.source for file in spec.files}
+        self._added |= {file.path: file.source for file in spec.files}
         return self._add(spec)
 
     def remove(self, paths: Sequence[str]) -> None:
@@ -79,6 +80,11 @@ class RemoteSandbox:
             remedy = f"check that the test leaves it readable, with no broken link, and that {dest.parent} has room"
             raise Unavailable(f"cannot pull {path} from {self._connection.name}: {cause}", remedy) from None
         return True
+
+    def _source(self, there: str) -> str | None:
+        path = there.removeprefix(f"{self.path}/")
+        planned = self._plan.part_with(path).files.get(path)
+        return self._added.get(path) or (planned.file.source if planned else None)
 
     def _fetch(self, there: str, mode: int, size: int, dest: Path) -> None:
         if stat.S_ISDIR(mode):

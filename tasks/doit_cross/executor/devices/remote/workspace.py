@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from doit_cross.config.devices import Devices
-from doit_cross.executor.devices.base import SandboxSpec, StagedFile
+from doit_cross.executor.devices.base import SandboxSpec, SharedData, StagedFile
 from doit_cross.executor.devices.remote import file_requests
 from doit_cross.executor.devices.remote.agent_source import AGENT_NAME, AGENT_PREFIX
 from doit_cross.executor.devices.remote.blob_store import BlobStore, Known
@@ -17,21 +17,13 @@ from doit_cross.executor.devices.remote.blobs import BLOBS, prepare_blobs
 from doit_cross.executor.devices.remote.connection import Connection, DiskFull
 from doit_cross.executor.devices.remote.lease import Lease
 from doit_cross.executor.devices.remote.sandbox import RemoteSandbox
-from doit_cross.executor.devices.remote.staging import SANDBOXES, SandboxBuilder, StagingPlan, plan_staging, survey
+from doit_cross.executor.devices.remote.staging import SANDBOXES, RemoteFolder, StagingPlan, plan_staging
 from doit_cross.executor.devices.remote.transfer import Meter, Uploader
-from doit_cross.executor.devices.sandbox_dirs import (
-    FOLDER,
-    MANY_FILES,
-    FileStates,
-    SandboxDir,
-    SandboxDirPool,
-    reconcile,
-)
+from doit_cross.executor.devices.sandbox_dirs import FOLDER, FileStates, SandboxDir, SandboxDirPool
 from doit_cross.model.errors import CrossError, DeviceLost, Unavailable
 from doit_cross.system.session import Session
 
 _MB = 1 << 20
-_MANY_BYTES = 16 * _MB
 _SCRATCH = "scratch"
 """The subfolder in which the agent receives files."""
 _ABANDONED_SECONDS = 3600
@@ -55,25 +47,26 @@ class Workspace:
         self._session = session
         self._cap = settings.max_size_mb * _MB
         self._sandbox_dirs = SandboxDirPool(settings.parallel, record.sandbox_dirs)
-        self._builder = SandboxBuilder()
         self._uploader = Uploader(record.rate)
         self._blobs = BlobStore(self._key, record.known, self._uploader, session.store)
-        self._plan = functools.lru_cache(16)(functools.partial(plan_staging, settings=settings))
+        self._settings = settings
+        self._plan = functools.lru_cache(64)(self._new_plan)
+        self._shared_plan = functools.lru_cache(8)(self._new_shared_plan)
+        self._sent: set[StagingPlan] = set()
+        """The shared files that have been sent ahead."""
         self._copying = replace(settings, link_above_kb=math.inf)
         """The settings for files that are added later. A write through a link would not show in the sandbox."""
 
     def missing(self, connection: Connection, specs: Sequence[SandboxSpec]) -> list[StagedFile]:
-        wanted = {path: file for spec in specs for path, file in self._plan(spec).contents.items()}
+        parts = dict.fromkeys(part for spec in specs for part in self._plan(spec).parts)
+        wanted = {path: file for part in parts for path, file in part.contents.items()}
         missing = list(self._blobs.missing(connection, wanted).values())
-        for plan in map(self._plan, self._with_direct_files(specs)):
-            with self._sandbox_dirs.take(plan.files.keys()) as sandbox_dir:
-                found = survey(connection, sandbox_dir) or {}
-                intact = {
-                    path
-                    for path, key in plan.direct.items()
-                    if sandbox_dir.file_states.get(path) == (key, found.get(path))
-                }
-            missing += (plan.files[path].file for path in plan.direct if path not in intact)
+        for spec in self._with_direct_files(specs):
+            with self._sandbox_dirs.take(spec) as sandbox_dir:
+                found, states = RemoteFolder(connection, sandbox_dir).survey() or {}, sandbox_dir.file_states
+                for part in self._plan(spec).parts:
+                    damaged = (path for path, key in part.direct.items() if states.get(path) != (key, found.get(path)))
+                    missing += (part.files[path].file for path in damaged)
         return missing
 
     def stage(self, lease: Lease, specs: Sequence[SandboxSpec], meter: Meter, whole: bool) -> None:
@@ -82,13 +75,17 @@ class Workspace:
         The rest are sent when their tests start.
         """
         wanted: dict[str, StagedFile] = {}
+        taken = set() if whole else set(self._sent)
         total = copies = 0
         for plan in map(self._plan, specs):
             self._check_fit(plan)
-            more = sum(size for path, size in plan.sizes.items() if path not in wanted)
+            parts = [part for part in plan.parts if part not in taken]
+            more = sum(size for part in parts for path, size in part.sizes.items() if path not in wanted)
             if not wanted or total + more + max(copies, plan.copied_bytes) <= self._cap:
-                wanted |= plan.contents
+                wanted.update(item for part in parts for item in part.contents.items())
                 total, copies = total + more, max(copies, plan.copied_bytes)
+                taken.update(plan.parts[:-1])
+        self._sent |= taken
         if wanted:
             with self._leased(lease), self._blobs.pinned(wanted):
                 self._retry_after_cleanup(
@@ -104,23 +101,22 @@ class Workspace:
         self._check_fit(plan)
         with (
             self._leased(lease),
-            self._blobs.pinned(plan.contents),
-            self._sandbox_dirs.take(plan.files.keys()) as sandbox_dir,
+            self._blobs.pinned(plan.contents, plan.shared.contents if plan.shared else ()),
+            self._sandbox_dirs.take(spec) as sandbox_dir,
         ):
+            folder = RemoteFolder(connection, sandbox_dir)
 
             def ensure(wanted: dict[str, StagedFile]) -> None:
                 self._blobs.ensure(connection, wanted, self._room(sandbox_dir) - plan.copied_bytes, meter)
 
             send = functools.partial(self._uploader.send, connection, patches={}, meter=meter)
-            self._retry_after_cleanup(
-                lease, lambda: self._builder.populate(connection, sandbox_dir, plan, ensure, send)
-            )
+            self._retry_after_cleanup(lease, lambda: folder.populate(plan, ensure, send))
 
             def add(more: SandboxSpec) -> dict[str, str]:
                 added = plan_staging(more, self._copying)
                 self._check_fit(added)
                 with self._blobs.pinned(added.contents):
-                    return self._builder.add(connection, sandbox_dir, added, ensure, send)
+                    return folder.extend(added, ensure, send)
 
             try:
                 yield RemoteSandbox(connection, sandbox_dir.name, plan, add)
@@ -130,22 +126,13 @@ class Workspace:
 
     def close(self, lease: Lease | None) -> None:
         """Keep only the sandbox folders that would be slow to fill again, and save the record."""
-        costly = (
-            sandbox_dir
-            for sandbox_dir in self._sandbox_dirs.all
-            if len(sandbox_dir.file_states) > MANY_FILES or sandbox_dir.size > _MANY_BYTES
-        )
-        retained = [sandbox_dir for sandbox_dir in costly if sandbox_dir.size < self._cap / 8]
+        retained = [each for each in self._sandbox_dirs.all if each.is_costly and each.size < self._cap / 8]
         with contextlib.suppress(CrossError):
             if lease and lease.is_intact():
                 self._clean_up(lease.connection, retained)
                 for sandbox_dir in retained:
-                    leftovers = reconcile(
-                        sandbox_dir, survey(lease.connection, sandbox_dir) or {}, sandbox_dir.contents, ()
-                    ).remove
-                    file_requests.change(
-                        lease.connection, remove=(f"{SANDBOXES}/{sandbox_dir.name}/{path}" for path in leftovers)
-                    )
+                    folder = RemoteFolder(lease.connection, sandbox_dir)
+                    folder.remove(sandbox_dir.leftovers(folder))
                 self._blobs.trim(lease.connection, self._cap - sum(sandbox_dir.size for sandbox_dir in retained))
         record = WorkspaceRecord(
             dict(self._blobs.known),
@@ -154,10 +141,16 @@ class Workspace:
         )
         self._session.store.write("devices", self._key, record)
 
+    def _new_plan(self, spec: SandboxSpec) -> StagingPlan:
+        return plan_staging(spec, self._settings, self._shared_plan(spec.shared) if spec.shared else None)
+
+    def _new_shared_plan(self, shared: SharedData) -> StagingPlan:
+        return plan_staging(SandboxSpec(tuple(shared.files.values()), shared.folders), self._settings)
+
     def _with_direct_files(self, specs: Sequence[SandboxSpec]) -> list[SandboxSpec]:
         """Return one spec for each distinct set of files that go directly into a sandbox."""
-        sets = {frozenset(self._plan(spec).direct.items()): spec for spec in specs}
-        return [spec for direct, spec in sets.items() if direct]
+        sets = {(spec.shared, frozenset(self._plan(spec).direct.items())): spec for spec in specs}
+        return [spec for spec in sets.values() if any(part.direct for part in self._plan(spec).parts)]
 
     def _room(self, apart_from: SandboxDir | None = None) -> float:
         return self._cap - sum(
@@ -165,11 +158,11 @@ class Workspace:
         )
 
     def _check_fit(self, plan: StagingPlan) -> None:
-        if sum(plan.sizes.values()) + plan.copied_bytes <= self._cap:
+        if plan.blob_bytes + plan.copied_bytes <= self._cap:
             return
-        with prepare_blobs(plan.contents) as blobs:
+        with prepare_blobs({path: file for part in plan.parts for path, file in part.contents.items()}) as blobs:
             sizes = {blob.path: blob.size for blob in blobs}
-        copies = (each for each in plan.files.values() if not each.is_link)
+        copies = (each for part in plan.parts for each in part.files.values() if not each.is_link)
         size = sum(sizes.values()) + sum(sizes.get(each.content, each.size) for each in copies)
         if size > self._cap:
             raise Unavailable(
@@ -195,6 +188,8 @@ class Workspace:
 
         def take_over() -> None:
             self._blobs.forget_sizes()
+            for sandbox_dir in self._sandbox_dirs.all:
+                sandbox_dir.stop_watching()
             self._clean_up(lease.connection, self._sandbox_dirs.all)
 
         self._uploader.is_shared = lambda: lease.has_other_users
