@@ -96,16 +96,20 @@ def attempt(
     stale = StaleFiles(collector, cache.passes, test) if inputs.sees_host_files else None
     if stale and not (strace or has_qemu_trace):
         stale.remove_all()
-    run = functools.partial(_run, cache, inputs, place, log, background_processes)
-    done, output = run(strace, is_shortcut=is_shortcut)
+    run = functools.partial(_run, cache, inputs, place, background_processes)
+    done, output = run(log, strace, is_shortcut=is_shortcut)
     began_ns = done.began_ns
-    if stale and strace and _is_tracer_fault(done, output):
-        stale.remove_all()
-        done, output = run(())
+    # A fault that does not come again is the test's own, and a pass without the tracer must not hide it.
+    if stale and strace and _may_be_tracer_fault(done, output):
+        is_repeated = _may_be_tracer_fault(*run(again := log.with_suffix(".again.log"), strace))
+        remove(again)
+        if is_repeated:
+            stale.remove_all()
+            done, output = run(log, ())
     if _LEAK_CHECK_FAILED in output.tail:
         cache.session.service(NoLeakChecks).add(place.device.info.name)
         if not (output.report.failure or any(output.python[pattern].found for pattern in test.rules.forbidden)):
-            done, output = run(())
+            done, output = run(log, ())
     met_stale_files = bool(stale and done.accesses and stale.remove_accessed(done.accesses))
     wants_strace = is_shortcut and _is_too_much_for_qemu(done)
     return replace(done, began_ns=began_ns, met_stale_files=met_stale_files, wants_strace=wants_strace)
@@ -115,8 +119,8 @@ def _run(
     cache: ResultCache,
     inputs: TestInputs,
     place: Place,
-    log: Path,
     background_processes: ExitStack | None,
+    log: Path,
     strace: tuple[str, ...],
     *,
     is_shortcut: bool = False,
@@ -213,11 +217,8 @@ def _run(
     return done, output
 
 
-def _is_tracer_fault(done: Attempt, output: Output) -> bool:
-    """Return whether strace is why a test failed. LeakSanitizer refuses it, and doctest takes it for a debugger.
-
-    Any other trap is the test's own, and a second run could hide it.
-    """
+def _may_be_tracer_fault(done: Attempt, output: Output) -> bool:
+    """Return whether strace may be why a test failed. LeakSanitizer refuses it, and doctest takes it for a debugger."""
     end = done.end
     if end.code != 0 and _REFUSES_TRACER in output.tail:
         return True
