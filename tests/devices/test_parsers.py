@@ -132,7 +132,8 @@ def test_pieces_make_the_new_version(tmp_path_factory, random, edits):
 
     def version(content):
         path.write_bytes(content)
-        return delta.Blocks("", len(content), delta.checksums(path))
+        starts = range(0, len(content), delta.BLOCK)
+        return delta.Blocks("", len(content), [delta.block_hash(content[at : at + delta.BLOCK]) for at in starts])
 
     new = old = random.randbytes(random.randrange(600, 700))
     for start, size, inserted in edits:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from doit_cross.executor.devices.base import MTIME, Launch, SandboxSpec, SourceChanged
 from doit_cross.executor.devices.registry import DeviceRegistry
+from doit_cross.executor.devices.remote import delta
 from doit_cross.model.errors import Unavailable
 from support.bench import ignore, on_every_transport
 
@@ -100,6 +101,32 @@ def test_changed_blocks_are_not_built_on_a_damaged_file(bench):
     with max(real_files(bench.device.ours), key=os.path.getsize).open("r+b") as file:
         file.write(b"damage")
     assert sent_to_read(bench, {"model": model + b"more"}) > 3 * MB
+
+
+@pytest.mark.parametrize("moment", ["before", "meanwhile"])
+def test_blocks_changed_in_place_are_not_built_on_a_damaged_file(bench, monkeypatch, moment):
+    model = noise(3 * MB)
+    sent_to_read(bench, {"model": model})
+    base = max(real_files(bench.device.ours), key=os.path.getsize)
+    if moment == "before":
+        overwrite_in_secret(base)
+    else:
+        monkeypatch.setattr(delta, "pieces", lambda *args, real=delta.pieces: overwrite_in_secret(base) or real(*args))
+    assert sent_to_read(bench, {"model": b"edit" + model[4:]}) > 3 * MB
+
+
+def test_a_block_that_is_edited_again_while_it_is_sent_is_refused(bench, monkeypatch):
+    model = noise(3 * MB)
+    sent_to_read(bench, {"model": model})
+    spec = bench.sandbox_spec({"model": b"edit" + model[4:]})
+
+    def edit_again(*args, real=delta.pieces):
+        bench.sandbox_spec({"model": b"more" + model[4:]})
+        return real(*args)
+
+    monkeypatch.setattr(delta, "pieces", edit_again)
+    with pytest.raises(SourceChanged):
+        bench.says("true", spec)
 
 
 def overwrite_in_secret(path):

@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from xml.sax.saxutils import quoteattr
 
 from doit_cross.api import ABIS, Packaging, Target, UsageError
 from doit_cross_plugins.common import built_file, write
@@ -37,6 +36,8 @@ def ship_libraries(services: Packaging, variant: Target, names: Sequence[str], f
 
 
 def write_android_files(tree: Path, namespace: str, variants: Sequence[Target]) -> None:
+    from xml.sax.saxutils import quoteattr  # it brings urllib and ssl, and every run imports this plugin
+
     # From API 31 an app may load only the vendor libraries that it declares.
     declared = "".join(
         f'        <uses-native-library android:name={quoteattr(name)} android:required="false"/>\n'

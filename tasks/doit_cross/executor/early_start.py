@@ -64,8 +64,7 @@ class EarlyStarter:
                     by_target[test_list.target_of.get(group.tests[0].argv[0])].append(group)
             cache = ResultCache(self._run.session, test_list)
             # While the compiler is at work: connect, and load the parser that its first program will need.
-            for device in self._run.devices.opened():
-                device.missing([])
+            self._run.devices.get_ready()
             preload_reader()
             while (target := self._next_linked()) is not None and not self._is_over:
                 for group in by_target.pop(target, ()):

@@ -1,8 +1,11 @@
 """Running one suite: looking up cached passes, and submitting the other tests to the scheduler."""
 
+from __future__ import annotations
+
 import shlex
 import threading
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -16,12 +19,14 @@ from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.selection import selected_groups
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
-from doit_cross.executor.group_job import GroupJob
 from doit_cross.executor.outcome import Outcome, cached_outcome, not_run, result_of
-from doit_cross.executor.scheduler import Scheduler
 from doit_cross.model.errors import Cancelled, CrossError, Failed, Unavailable
 from doit_cross.system.session import Session
 from doit_cross.system.test_outputs import NO_TEST, TestOutputs
+
+if TYPE_CHECKING:  # a run with nothing to do needs neither
+    from doit_cross.executor.group_job import GroupJob
+    from doit_cross.executor.scheduler import Scheduler
 
 
 def known_test_list(session: Session, suite: Suite) -> TestList | None:
@@ -72,6 +77,8 @@ class SuiteRun:
 
     @property
     def scheduler(self) -> Scheduler:
+        from doit_cross.executor.scheduler import Scheduler
+
         return self.session.service(Scheduler)
 
     def test_list(self) -> TestList:
@@ -139,6 +146,8 @@ class SuiteRun:
         devices: list[Device],
         on_outcome: Callable[[Outcome], None] | None,
     ) -> GroupJob:
+        from doit_cross.executor.group_job import GroupJob
+
         job = GroupJob(cache, self.suite, group, lookup, devices, self.count_bytes, on_outcome)
         job.on_planned = self.plan_bytes
         options = self.session.options

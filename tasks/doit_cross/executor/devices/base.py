@@ -247,7 +247,7 @@ def read_checked(file: StagedFile, size: int, chunk_size: int = CHUNK) -> Iterat
     """Yield exactly `size` bytes, and raise at the end if they were not the content that the digest names."""
     digest = hashlib.sha256()
     try:
-        with open(file.source, "rb", buffering=0) as source:
+        with open(file.source, "rb") as source:
             while size and (chunk := source.read(min(size, chunk_size))):
                 check_cancelled()
                 digest.update(chunk)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 
 from doit_cross.config.resolved import Suite
-from doit_cross.executor.devices.base import Device
+from doit_cross.executor.devices.base import Device, ignore_bytes
 from doit_cross.executor.devices.matching import program_incompatibility, unknown_cpu, variant_incompatibility
 from doit_cross.executor.devices.registry import DeviceRegistry
 from doit_cross.executor.discovery.spec import TestSpec
@@ -82,6 +82,13 @@ class SuiteDevices:
 
         if not self._suite.build.settings.emulators:
             self._session.service(DeviceRegistry).in_background(connect)
+
+    def get_ready(self) -> None:
+        """Start and check the agent of each device, which takes no lease."""
+        for device in self.opened():
+            with contextlib.suppress(CrossError):  # the first test meets the same fault
+                self._session.service(DeviceRegistry).start_agent(device, self._suite.build)
+                device.stage([], ignore_bytes)
 
     def opened(self) -> list[Device]:
         """Return the devices that suit the variant, opening them on the first call."""

@@ -9,11 +9,11 @@ import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from doit_cross.executor.devices.base import SourceChanged, StagedFile
+from doit_cross.executor.devices.base import StagedFile, read_checked
 from doit_cross.executor.devices.remote import delta, file_requests
 from doit_cross.executor.devices.remote.blobs import BLOBS, Blob, prepare_blobs
 from doit_cross.executor.devices.remote.connection import Connection
-from doit_cross.executor.devices.remote.transfer import Meter, Patch, Uploader
+from doit_cross.executor.devices.remote.transfer import Meter, Patch, Proof, Uploader
 from doit_cross.executor.devices.sandbox_dirs import FOLDER, size_in
 from doit_cross.system.store import Store
 
@@ -96,21 +96,20 @@ class BlobStore:
         return entry is not None and entry[0] == stat_key
 
     def _send(self, connection: Connection, blobs: Sequence[Blob], room: float, meter: Meter) -> None:
-        blocks = {blob.path: new for blob in blobs if (new := self._blocks(blob))}
-        last = {
-            blob.path: old
-            for blob in blobs
-            if blob.path in blocks and (old := self._store.read("blocks", self._key(blob), delta.Blocks))
-        }
+        large = (blob for blob in blobs if blob.size >= delta.WORTH_IT)
+        last = {blob.path: old for blob in large if (old := self._store.read("blocks", self._key(blob), delta.Blocks))}
+        blocks = {blob.path: self._blocks(blob) for blob in blobs}
         self._use(old.content for old in last.values())
         self._make_room(connection, room - sum(blob.size for blob in blobs))
         bases = file_requests.stat_keys_of(connection, {old.content for old in last.values()})
         patches: dict[str, Patch] = {}
         for blob in blobs:
-            if (old := last.get(blob.path)) and bases.get(old.content, FOLDER) != FOLDER:
+            old, new = last.get(blob.path), blocks[blob.path]
+            if old and new and (base := bases.get(old.content, FOLDER)) != FOLDER:
                 with contextlib.suppress(OSError):
-                    if pieces := delta.pieces(blob.file.source, blocks[blob.path], old):
-                        patches[blob.path] = Patch(old.content, pieces)
+                    if pieces := delta.pieces(blob.file.source, new, old):
+                        is_certain = old.size == new.size and self._is_known(old.content, base)
+                        patches[blob.path] = Patch(old.content, pieces, Proof(base, new.sums) if is_certain else None)
             if blob.path not in patches and (patch := self._from_sibling(blob)):
                 patches[blob.path] = patch
         try:
@@ -137,10 +136,8 @@ class BlobStore:
     def _blocks(self, blob: Blob) -> delta.Blocks | None:
         if blob.size < delta.WORTH_IT:
             return None
-        try:
-            return delta.Blocks(blob.path, blob.size, delta.checksums(blob.file.source))
-        except OSError:
-            raise SourceChanged(blob.origin) from None
+        sums = list(map(delta.block_hash, read_checked(blob.file, blob.size, delta.BLOCK)))
+        return delta.Blocks(blob.path, blob.size, sums)
 
     def _remember(self, blob: Blob, stat_key: str, blocks: delta.Blocks | None) -> None:
         self.known[blob.path] = stat_key, time.time()

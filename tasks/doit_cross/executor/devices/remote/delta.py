@@ -1,8 +1,9 @@
 """Deltas, which describe a large file by its previous version on the device, or a program by a similar one.
 
-The checksums only suggest matches. The device hashes the assembled file before it is trusted.
+The device hashes the assembled file before it is trusted, unless every block of it is accounted for here.
 """
 
+import hashlib
 import os
 import zlib
 from collections.abc import Iterator
@@ -20,11 +21,11 @@ _TOLERATED_MISSES = 32
 
 
 class Blocks(Struct, frozen=True):
-    """The block checksums of one version of a file."""
+    """The block hashes of one version of a file."""
 
     content: str
     size: int
-    sums: list[int]
+    sums: list[bytes]
 
 
 class DeltaPiece(NamedTuple):
@@ -38,9 +39,8 @@ class DeltaPiece(NamedTuple):
     """Where the old bytes are only similar, the XOR of both, deflated."""
 
 
-def checksums(path: str) -> list[int]:
-    with open(path, "rb", buffering=0) as file:
-        return [zlib.crc32(block) for block in iter(lambda: file.read(BLOCK), b"")]
+def block_hash(block: bytes) -> bytes:
+    return hashlib.sha256(block).digest()[:16]
 
 
 def pieces(path: str, new: Blocks, old: Blocks) -> list[DeltaPiece] | None:
@@ -58,7 +58,7 @@ def pieces(path: str, new: Blocks, old: Blocks) -> list[DeltaPiece] | None:
             elif (
                 shift
                 and start + shift >= done
-                and zlib.crc32(os.pread(file.fileno(), BLOCK, start + shift)) == checksum
+                and block_hash(os.pread(file.fileno(), BLOCK, start + shift)) == checksum
             ):
                 place = start + shift
             else:

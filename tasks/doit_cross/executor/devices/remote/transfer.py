@@ -32,11 +32,21 @@ class Meter(NamedTuple):
     on_planned: Callable[[int], None]
 
 
+class Proof(NamedTuple):
+    """What shows that a patch of whole blocks gives the right file, so that the device need not hash that."""
+
+    base: str
+    """The stat key that the base had on arrival, and must still have afterwards."""
+    sums: list[bytes]
+    """The hashes of the new file's blocks."""
+
+
 class Patch(NamedTuple):
     """The instructions for making a file from `base`, which is a path on the device."""
 
     base: str
     pieces: list[delta.DeltaPiece]
+    proof: Proof | None = None
 
 
 class Uploader:
@@ -58,7 +68,10 @@ class Uploader:
         """
         with self._lock:
             stat_keys = self._transfer(connection, blobs, patches, meter)
-            if wrong := [blob for blob in blobs if blob.path in patches and blob.path not in stat_keys]:
+            bases = file_requests.stat_keys_of(connection, {each.base for each in patches.values() if each.proof})
+            spoilt = {path for path, each in patches.items() if each.proof and each.proof.base != bases.get(each.base)}
+            spoilt |= patches.keys() - stat_keys.keys()
+            if wrong := [blob for blob in blobs if blob.path in spoilt]:
                 stat_keys |= self._transfer(connection, wrong, {}, meter)
         for blob in blobs:
             if not file_requests.is_file(stat_keys.get(blob.path), blob.size, blob.mode):
@@ -116,7 +129,8 @@ class _Transfer:
             self._meter.on_planned(count)
 
     def _add(self, blob: Blob, patch: Patch | None) -> None:
-        self._frames += encode(RequestKind.BEGIN, patch is not None)
+        is_hashed = patch is not None and not patch.proof
+        self._frames += encode(RequestKind.BEGIN, is_hashed)
         if patch is None:
             self._insert(blob.chunks())
         else:
@@ -127,10 +141,10 @@ class _Transfer:
                 elif piece.is_old:
                     self._frames += encode(RequestKind.COPY, patch.base, piece.start, piece.size)
                 else:
-                    self._insert(_read_piece(blob, piece))
+                    self._insert(_read_piece(blob, piece, patch.proof))
             self._flush()  # the device puts the file together while we hash it
         self._commits.append(
-            self._connection.prepare(RequestKind.COMMIT, blob.path, blob.mode, blob.md5() if patch else b"")
+            self._connection.prepare(RequestKind.COMMIT, blob.path, blob.mode, blob.md5() if is_hashed else b"")
         )
         self._frames += self._commits[-1].frame
         if len(self._frames) >= protocol.CHUNK_SIZE:
@@ -173,9 +187,12 @@ def _new_bytes(blob: Blob, patch: Patch | None) -> int:
     return sum(len(piece.difference) if piece.is_old else piece.size for piece in patch.pieces) if patch else blob.size
 
 
-def _read_piece(blob: Blob, piece: delta.DeltaPiece) -> Iterator[bytes]:
+def _read_piece(blob: Blob, piece: delta.DeltaPiece, proof: Proof | None) -> Iterator[bytes]:
     try:
-        yield from delta.read_piece(blob.file.source, piece)
+        for index, block in enumerate(delta.read_piece(blob.file.source, piece), piece.start // delta.BLOCK):
+            if proof and delta.block_hash(block) != proof.sums[index]:
+                raise SourceChanged(blob.origin)
+            yield block
     except OSError:
         raise SourceChanged(blob.origin) from None
 
