@@ -1,4 +1,4 @@
-"""Many files, many tests, and large data."""
+"""Many files, and large data."""
 
 import functools
 
@@ -21,17 +21,6 @@ def small_files(bench: Bench) -> str:
     adb, ours = bench.medians(functools.partial(cold, False), functools.partial(cold, True))
     row = ["2,000 files of 1 KB, empty device", adb, ours, times(adb.seconds / ours.seconds)]
     return table(["Scenario", "`adb push`", "doit-cross, with one test", "Against `adb push`"], [row])
-
-
-def scale(bench: Bench) -> str:
-    phone, runs = bench.phone(), []
-    for tests, files in ((30, 1000), (300, 10000)):
-        root = projects.many_files(bench.folder / f"scale-{tests}", tests, files)
-        runs.append(functools.partial(timed_doit, ["test_arm"], root, [phone]))
-        runs[-1]()
-    small, large = bench.medians(*runs)
-    row = ["no change", small, large, times(large.seconds / small.seconds)]
-    return table(["Scenario", "30 tests, 1,000 files", "300 tests, 10,000 files", "Ratio"], [row])
 
 
 def memory(bench: Bench) -> str:

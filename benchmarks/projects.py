@@ -104,12 +104,32 @@ def small_sources(root: Path, count: int) -> Path:
 
 
 def many_files(root: Path, tests: int, files: int) -> Path:
-    """Programs that do nothing, each of which is given the whole folder of data."""
-    names = [f"test_{number:03}" for number in range(tests)]
-    sources = {f"{name}.c": f'const char* name = "{name}";\nint main(void) {{ return 0; }}\n' for name in names}
-    lists = [_HEAD, *(line for name in names for line in (_program(name), _test(name, "${CMAKE_SOURCE_DIR}/data")))]
+    """Tests that run in a folder of data. Each reads one file there, and writes one."""
+    source = """#include <stdio.h>
+int main(int count, char** words) {
+  char name[99];
+  sprintf(name, "000/%05d.bin", count);
+  return !fopen(name, "r") || !fopen("result.txt", "w");
+}
+"""
+    runs = (
+        f"add_test(NAME test_{number} COMMAND reader {number}x WORKING_DIRECTORY ${{CMAKE_SOURCE_DIR}}/data)"
+        for number in range(tests)
+    )
     write_data(root, files)
-    return write(root, sources | {"CMakeLists.txt": "\n".join(lists)})
+    return write(root, {"reader.c": source, "CMakeLists.txt": "\n".join([_HEAD, _program("reader"), *runs])})
+
+
+def many_scripts(root: Path, tests: int) -> Path:
+    """Scripts that run in the source folder. Each reads `script.sh`, and writes a file in the build folder."""
+    command = "sh script.sh ${{CMAKE_BINARY_DIR}}/{}.txt WORKING_DIRECTORY ${{CMAKE_SOURCE_DIR}}"
+    runs = (f"add_test(NAME test_{number} COMMAND {command.format(number)})" for number in range(tests))
+    return write(root, {"script.sh": 'echo done >"$1"\n', "CMakeLists.txt": "\n".join([_HEAD, *runs])})
+
+
+def write_node_modules(root: Path, files: int) -> None:
+    for number in range(files):
+        write_noise(root / f"node_modules/package_{number // 20}/{number}.js", 100)
 
 
 def write_data(root: Path, files: int) -> None:

@@ -8,6 +8,7 @@ inotify names are looked at; otherwise the folder is listed.
 import contextlib
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from sys import intern
 from typing import Protocol
 
 from msgspec import Struct
@@ -80,6 +81,7 @@ class SandboxDir:
         self._can_watch = True
         self._added: set[str] = set()
         self.note(file_states)
+        self._added.clear()
 
     @property
     def is_costly(self) -> bool:
@@ -89,7 +91,8 @@ class SandboxDir:
     def note(self, states: FileStates) -> None:
         """Record files that we have just put in the folder."""
         self._forget(states)
-        self.file_states |= states
+        # The folders of a pool hold much the same, and share these strings.
+        self.file_states.update((intern(path), (intern(key), stat_key)) for path, (key, stat_key) in states.items())
         self.size += sum(size_in(stat_key) for _, stat_key in states.values())
         self._added.update(states)
 

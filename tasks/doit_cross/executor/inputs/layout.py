@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Sequence
+from sys import intern
 
 from doit_cross.executor.devices.base import MANY_FILES, SandboxSpec, SharedData, StagedFile
 from doit_cross.executor.inputs.collect import DataFolder, InputCollector, TestInputs
@@ -56,7 +57,10 @@ def sandbox_spec(
 
 @functools.lru_cache(64)
 def _staged(path_map: PathMapper, folder: DataFolder) -> dict[str, StagedFile]:
-    return {path: StagedFile(path_map.in_sandbox(path), path, digest, "data") for path, digest in folder.files.items()}
+    moved = path_map.in_sandbox
+    return {
+        path: StagedFile(intern(moved(path)), path, intern(digest), "data") for path, digest in folder.files.items()
+    }
 
 
 @functools.lru_cache(8)
