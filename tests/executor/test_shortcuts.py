@@ -145,3 +145,11 @@ def test_qemus_trace_is_complete_only_if_it_names_every_file(call, is_complete):
     accesses = FileAccesses("/work")
     accesses.read_qemu(f"7 {call}\n7 exit_group(0)\n".encode().splitlines(keepends=True), "/sysroot")
     assert accesses.is_complete == is_complete
+
+
+def test_qemus_static_build_is_used_where_it_lies_beside_the_usual_one(checkout, tmp_path):
+    for name in ("qemu-aarch64", "qemu-aarch64-static"):
+        (tmp_path / name).write_text(f'#!/bin/sh\necho "this is {name}."\nexec {shutil.which("qemu-aarch64")} "$@"\n')
+        (tmp_path / name).chmod(0o755)
+    outcome = checkout.doit("test_arm", "--test_name=plain", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert "this is qemu-aarch64-static." in (checkout.root / outcome.tests["plain"]["log"]).read_text()

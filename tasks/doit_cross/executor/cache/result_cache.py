@@ -81,7 +81,7 @@ class ResultCache:
     def _find_qemu(self, name: str) -> str:
         """Return a qemu program. Its static build starts sooner, and is of the same version if it lies beside it."""
         machine = self.session.machine
-        usual = machine.which(name) or machine.which(f"{name}-static") or machine.require(name, _INSTALL_QEMU)
+        usual = machine.require(name, _INSTALL_QEMU)
         return str(machine.which(f"{usual}-static") or usual)
 
     @functools.cached_property
