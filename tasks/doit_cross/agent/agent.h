@@ -130,11 +130,19 @@ void tend_processes(void);
 bool is_awaited(uint32_t id);
 Handler handle_run, handle_stdin, handle_consumed, handle_kill, handle_signal;
 
+/* environment.c: their environment variables. */
+
+char **copy_environment(size_t more);
+void change_variable(char **environment, const char *change);
+const char *find_variable(char **environment, const char *name);
+
 /* questions.c: programs' questions to the host. */
 
-const char *open_questions(void);
+enum { ASKING_VARIABLES = 2 };
+
+bool open_questions(void);
 struct pollfd watch_questions(void);
-void prepare_to_ask(const char *socket_name, uint32_t id, const char *program);
+void prepare_to_ask(char **environment, uint32_t id, const char *cwd, const char *program);
 void pass_questions(void);
 Handler handle_answer;
 

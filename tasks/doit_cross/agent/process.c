@@ -10,7 +10,8 @@
 enum {
     WINDOW = 1 << 20, /* how much output may be on its way to the host, for each program */
     DYING_MS = 1000,  /* how long we wait for a killed group, whose zombies nobody may be reaping */
-    READ_SIZE = 1 << 16
+    READ_SIZE = 1 << 16,
+    SHORTEST_TEXT = 5 /* a field's size and its zero */
 };
 
 enum Stage {
@@ -27,7 +28,7 @@ typedef struct {
     uint32_t id, kill_id, stdin_id; /* the requests to answer; 0 is none */
     bool is_answered;
     pid_t pid;
-    const char *questions; /* the socket for its questions, if it may ask any */
+    bool may_ask;
     volatile pid_t *group; /* its entry in the guard's table; 0 once the group is empty, as its id may be reused */
     uint64_t flags, grace_ms, cores, began_us, stage_began_us, unconsumed;
     int pipes[3], start_error; /* our ends of stdin, stdout and stderr, and of a pipe for the errno of exec */
@@ -73,22 +74,14 @@ static void pin(uint64_t cores) {
 }
 
 /* In the child. Only it gets the test's environment, and it inherits no ignored signal. */
-static void become_program(Request *request, Process *process, const int theirs[4], const char *cwd, char **argv) {
+static void become_program(Process *process, const int theirs[4], const char *cwd, char **argv, char **environment) {
     setsid();
     *process->group = getpid();
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) dup2(theirs[fd] < 0 ? STDOUT_FILENO : theirs[fd], fd);
-    while (request->fields.size) {
-        char *change = (char *)take_text(request);
-        if (strchr(change, '=')) {
-            putenv(change);
-        } else {
-            unsetenv(change);
-        }
-    }
+    environ = environment;
     if (process->cores) pin(process->cores);
     bool has_entered = !chdir(cwd);
-    if (process->questions) prepare_to_ask(process->questions, process->id, argv[0]);
     if (has_entered) execvp(argv[0], process->flags & RUN_NAMED ? argv + 1 : argv);
     int error = errno;
     dprintf(STDERR_FILENO, "cannot %s %s: %s\n", has_entered ? "run" : "enter", has_entered ? argv[0] : cwd,
@@ -126,10 +119,14 @@ static void release(Process *process) {
 
 static int start(Request *request, Process *process, const char *cwd, char **argv) {
     int theirs[4] = {-1, -1, -1, -1};
+    char **environment = copy_environment(request->fields.size / SHORTEST_TEXT + ASKING_VARIABLES);
+    while (request->fields.size) change_variable(environment, take_text(request));
+    if (process->may_ask) prepare_to_ask(environment, process->id, cwd, argv[0]);
     process->began_us = now_us();
     process->pid = make_pipes(process, theirs) ? fork() : -1;
-    if (process->pid == 0) become_program(request, process, theirs, cwd, argv);
+    if (process->pid == 0) become_program(process, theirs, cwd, argv, environment);
     int error = errno;
+    free(environment);
     for (size_t i = 0; i < 4; i++) close_end(&theirs[i]);
     if (process->pid > 0) return NO_REPLY;
     release(process);
@@ -156,7 +153,7 @@ int handle_run(Request *request) {
     if (count == argc) {
         processes[slot] = (Process){.stage = RUNNING, .id = request->id, .group = &groups[slot], .flags = flags,
                                     .grace_ms = grace_ms, .cores = cores, .pipes = {-1, -1, -1}, .start_error = -1,
-                                    .questions = flags & RUN_ASKS ? open_questions() : NULL};
+                                    .may_ask = flags & RUN_ASKS && open_questions()};
         processes[slot].input_file = open(*input ? input : "/dev/null", O_RDONLY | O_CLOEXEC);
         if (processes[slot].input_file >= 0) lseek(processes[slot].input_file, offset, SEEK_SET);
         if (slot >= slots_used) slots_used = slot + 1;
@@ -176,7 +173,7 @@ static Process *find(uint64_t id) {
 /* Return whether the host still reads the frames of this RUN. */
 bool is_awaited(uint32_t id) {
     const Process *process = find(id);
-    return process && process->questions && !process->is_answered;
+    return process && process->may_ask && !process->is_answered;
 }
 
 static void answer(uint32_t *id) {

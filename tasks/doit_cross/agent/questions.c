@@ -12,42 +12,44 @@
 static int channel = -1;
 static struct sockaddr_un own = {.sun_family = AF_UNIX};
 
-/* Return the socket's name, or NULL. It is abstract, as Android lets no shell make a socket file. */
-const char *open_questions(void) {
-    if (channel >= 0) return own.sun_path + 1;
+/* Return whether the socket is open. It is abstract, as Android lets no shell make a socket file. */
+bool open_questions(void) {
+    if (channel >= 0) return true;
     int on = 1, made = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     socklen_t size = sizeof own;
-    if (made < 0) return NULL;
+    if (made < 0) return false;
     if (setsockopt(made, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) ||
         bind(made, (struct sockaddr *)&own, sizeof own.sun_family) || getsockname(made, (struct sockaddr *)&own, &size)) {
         close(made);
-        return NULL;
+        return false;
     }
     channel = made;
-    return own.sun_path + 1;
+    return true;
 }
 
 static bool is_for_x86(const char *path) {
     uint8_t header[20] = {0};
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     bool is_read = file >= 0 && read(file, header, sizeof header) == sizeof header;
     if (file >= 0) close(file);
     return is_read && (header[18] == EM_386 || header[18] == EM_X86_64);
 }
 
-/* In the child: set the variables of the library that asks.
+/* Set the variables of the library that asks.
  *
  * An x86 system runs an ARM program through a translator, whose own loader would reject the library. qemu can hand the
  * variable to the program alone. Under any other translator, the program goes without the library. */
-void prepare_to_ask(const char *socket_name, uint32_t id, const char *program) {
-    char value[2 * PATH_MAX];
-    snprintf(value, sizeof value, "%s %lu", socket_name, (unsigned long)id);
-    setenv("DOIT_CROSS_AGENT", value, 1);
-    const char *preload = getenv("LD_PRELOAD");
-    if (preload && !is_for_x86(program) && (is_for_x86("/system/bin/sh") || is_for_x86("/bin/sh"))) {
-        snprintf(value, sizeof value, "LD_PRELOAD=%s", preload);
-        setenv("QEMU_SET_ENV", value, 1);
-        unsetenv("LD_PRELOAD");
+void prepare_to_ask(char **environment, uint32_t id, const char *cwd, const char *program) {
+    static char agent[sizeof own.sun_path + 40], for_qemu[2 * PATH_MAX];
+    char path[2 * PATH_MAX];
+    snprintf(agent, sizeof agent, "DOIT_CROSS_AGENT=%s %lu", own.sun_path + 1, (unsigned long)id);
+    change_variable(environment, agent);
+    snprintf(path, sizeof path, "%s/%s", *program == '/' ? "" : cwd, program);
+    const char *preload = find_variable(environment, "LD_PRELOAD");
+    if (preload && !is_for_x86(path) && (is_for_x86("/system/bin/sh") || is_for_x86("/bin/sh"))) {
+        snprintf(for_qemu, sizeof for_qemu, "QEMU_SET_ENV=%s", preload);
+        change_variable(environment, for_qemu);
+        change_variable(environment, "LD_PRELOAD");
     }
 }
 

@@ -10,7 +10,8 @@
 
 enum { MAX_LINES = 130, SETTLED_SLOTS = 4096, COMMAND_SIZE = 1 << 15 };
 
-static char paths_variable[4 * PATH_MAX], agent_variable[128], text[4 * PATH_MAX];
+static char paths_variable[4 * PATH_MAX] = PATHS_VARIABLE "=", agent_variable[128] = AGENT_VARIABLE "=";
+static char text[4 * PATH_MAX];
 static const char *lines[MAX_LINES + 2], *sandbox, *library;
 static const char *const *const pairs = lines + 2;
 static const ElfW(Ehdr) * own_header;
@@ -28,9 +29,10 @@ __attribute__((constructor)) static void start(void) {
     if (!paths || !agent || !dladdr((void *)settled, &self)) return;
     library = self.dli_fname;
     own_header = self.dli_fbase;
-    snprintf(paths_variable, sizeof paths_variable, PATHS_VARIABLE "=%s", paths);
-    snprintf(agent_variable, sizeof agent_variable, AGENT_VARIABLE "=%s", agent);
-    snprintf(text, sizeof text, "%s", paths);
+    /* Every test pays for this, and an emulator takes milliseconds to translate snprintf. */
+    memccpy(paths_variable + sizeof PATHS_VARIABLE, paths, '\0', sizeof paths_variable - sizeof PATHS_VARIABLE - 1);
+    memccpy(agent_variable + sizeof AGENT_VARIABLE, agent, '\0', sizeof agent_variable - sizeof AGENT_VARIABLE - 1);
+    memccpy(text, paths, '\0', sizeof text - 1);
     for (size_t at = 0; at < MAX_LINES; at++) lines[at] = strsep(&rest, "\n");
     sandbox = lines[1] ? lines[0] : NULL;
     if (find_variable(environ, TERMINAL_VARIABLE)) setvbuf(stdout, NULL, _IOLBF, 0);
