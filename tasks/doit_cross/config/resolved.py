@@ -25,13 +25,14 @@ class Build(Struct, frozen=True, kw_only=True):
     folder: Path
     additions: Additions = Additions()
     """The combined additions of the variant's plugins."""
-    role: Literal["", "release", "consumer"] = ""
-    """Which of the variant's builds this is: its own, the optimised one for packages, or `publish.consumer`'s."""
+    role: Literal["", "release", "consumer", "tool"] = ""
+    """Which of the variant's builds this is: its own, the one for packages, `publish.consumer`'s or a host tool's."""
 
     @property
     def name(self) -> str:
         """The variant's name, with the role and the preset if there are any: `host-release@debug`."""
-        return f"{self.variant.name}{'-' * bool(self.role)}{self.role}{self.settings.cmake.preset_suffix}"
+        role = "" if self.role in ("", "tool") else f"-{self.role}"  # a tool's variant is named after it
+        return f"{self.variant.name}{role}{self.settings.cmake.preset_suffix}"
 
     def folder_for(self, purpose: str) -> Path:
         """Return a further folder for the variant, such as `build/armlinux.armv8.gcc-release`."""

@@ -142,7 +142,7 @@ def host_tool_build(name: str, tool: HostTool, user: Build) -> Build:
     )
     settings = Settings(cmake=cmake, ccache=user.settings.ccache, distcc=user.settings.distcc)
     variant = Variant("host", features=(f"tool-{name}",))
-    return Build(variant=variant, settings=settings, root=user.root, source=source, folder=folder)
+    return Build(variant=variant, settings=settings, root=user.root, source=source, folder=folder, role="tool")
 
 
 def consumer_build(own: Build, package: Path) -> Build:

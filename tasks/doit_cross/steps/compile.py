@@ -81,7 +81,7 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         session, build = context.session, self.build
         codemodel = require_codemodel(session.store, build.name)
         self._check_targets(codemodel)
-        if not build.role and not any(feature.startswith("tool-") for feature in build.variant.features):
+        if not build.role:
             link_compile_commands(build.root, build.folder)
         began = time.time_ns()
         try:
