@@ -96,6 +96,10 @@ def test_shards_from_several_machines_are_merged_if_their_sources_agree(tmp_path
     assert counts(last) == ALL
     last.edit("tests/check.c", "sign(atoi(argv[1])) !=", "sign(atoi(argv[1]) * 2) !=")
     assert "lacks shard 1, 2 of 3" in last.doit("coverage", "--shard=3/3").output
+    assert not (last.root / ".doit-cross-saved").exists()
+    next(last.root.glob("build/coverage/shards/*.3-of-3.json")).write_text("mine")
+    last.doit("coverage", "--shard=3/3")
+    assert [each.read_text() for each in last.root.glob(".doit-cross-saved/*.saved")] == ["mine"]
 
 
 def test_no_counts_are_an_error(tmp_path):

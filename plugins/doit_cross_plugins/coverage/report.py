@@ -113,7 +113,8 @@ def _with_other_shards(variant: Target, trace: Path, services: Finishing) -> lis
     files = {number: folder / f"{variant.name}.{number}-of-{total}.json" for number in range(1, total + 1)}
     content = json.loads(trace.read_bytes())
     content[_SOURCES_KEY] = _sources_now(variant, trace.with_suffix(".all"))
-    write(files[own], json.dumps(content))
+    write(trace, json.dumps(content))
+    services.install({files[own]: trace}, lasting=True)
     usable = {number: path for number, path in files.items() if _sources_of(path) == content[_SOURCES_KEY]}
     if lacking := sorted(files.keys() - usable.keys()):
         services.note(f"the report lacks shard {', '.join(map(str, lacking))} of {total} for {variant.name}")

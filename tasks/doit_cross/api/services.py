@@ -139,10 +139,11 @@ class Finishing(Services, Protocol):
     def program(self, variant: Variant, revision: str = "") -> Program:
         """Stage the program. With a git revision, that is built apart first, and staged on the same device."""
 
-    def install(self, files: Mapping[Path, Path]) -> None:
+    def install(self, files: Mapping[Path, Path], *, lasting: bool = False) -> None:
         """Move files to their destinations, which are the keys, in place of those that the last run installed.
 
-        A file that a user has edited or put there is never overwritten.
+        A `lasting` file stays until another takes its name. A file that a user has edited or put there is never
+        overwritten.
         """
 
     def report(self, benchmark: Benchmark) -> None:

@@ -22,7 +22,7 @@ from doit_cross.system.files import display_path, remove
 from doit_cross.system.processes import check_cancelled
 from doit_cross.system.step_context import StepContext
 
-_INSTALLED = "installed"
+_INSTALLED, _LASTING = "installed", "installed-lasting"
 
 
 class _UncachedStep(SelfCheckingStep, frozen=True, kw_only=True):
@@ -87,12 +87,12 @@ class FinishStep(_UncachedStep, frozen=True, kw_only=True):
             self.hook(services)
 
     def clean(self, context: StepContext, *, dry_run: bool) -> list[Path]:
-        made = _installed(context)
+        made = _installed(context, _INSTALLED) | _installed(context, _LASTING)
         return ownership.clean(context.session, made, set(map(os.path.dirname, made)), dry_run=dry_run)
 
 
-def _installed(context: StepContext) -> dict[str, str]:
-    record = context.session.store.read(_INSTALLED, context.result.task, dict[str, str]) or {}
+def _installed(context: StepContext, kind: str) -> dict[str, str]:
+    record = context.session.store.read(kind, context.result.task, dict[str, str]) or {}
     return {str(context.root / name): digest for name, digest in record.items()}
 
 
@@ -134,8 +134,10 @@ class _Services:
             self._programs[variant.name] = Program(self._session, suite, suite.build, codemodel, self._stack)
         return self._programs[variant.name]
 
-    def install(self, files: Mapping[Path, Path]) -> None:
-        session, made = self._session, _installed(self._context)
+    def install(self, files: Mapping[Path, Path], *, lasting: bool = False) -> None:
+        session, kind = self._session, _LASTING if lasting else _INSTALLED
+        made = _installed(self._context, kind)
+        staying = {path: made.pop(path) for path in list(made) if lasting and Path(path) not in files}
         in_the_way = {str(path): ownership.NOT_MADE for path in files if os.path.lexists(path)} | made
         left = ownership.remove_if_ours(session, in_the_way, set(map(os.path.dirname, in_the_way)), set_aside=True)
         if blocked := [path for path in files if str(path) in left]:
@@ -143,9 +145,9 @@ class _Services:
         for dest, source in files.items():
             dest.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(source, dest)
-        digests = session.digests.of_all(map(str, files))
+        digests = staying | session.digests.of_all(map(str, files))
         record = {display_path(path, self.root): digest for path, digest in digests.items()}
-        session.store.write(_INSTALLED, self._context.result.task, record)
+        session.store.write(kind, self._context.result.task, record)
 
     def report(self, benchmark: Benchmark) -> None:
         self._context.result.benchmarks.append(benchmark)
