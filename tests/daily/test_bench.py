@@ -107,6 +107,47 @@ def test_a_slowdown_against_a_revision_fails_and_the_checkout_is_untouched(tmp_p
     assert benchmarks(project.doit(*words))["conv<8>"]["ratio"] == 1
 
 
+def test_work_in_the_baselines_clone_is_never_lost(tmp_path):
+    project = timed(tmp_path)
+    words = ("bench", "--program=stated", "--arm_os=host", "--baseline=HEAD", "--", "scale.txt")
+    project.doit(*words)
+    clone = next(project.root.glob("build/*-baseline/checkout"))
+    (clone / "doit-cross.local.toml").write_text("# mine")
+    project.doit(*words)
+    assert [each.read_text() for each in project.root.glob(".doit-cross-saved/*.saved")] == ["# mine"]
+
+    (clone / "cost.c").write_text("mine")
+    (clone / ".git/refs/stash.lock").touch()
+    assert "git stash failed" in project.doit(*words, code=2).output
+    assert (clone / "cost.c").read_text() == "mine"
+
+    (clone / ".git/refs/stash.lock").unlink()
+    (clone / "notes.txt").write_text("mine")
+    project.write({"notes.txt": "theirs"})
+    git(project, "add", "notes.txt")
+    git(project, "commit", "-m", "notes")
+    assert "notes.txt" in project.doit(*words, code=2).output
+    assert (clone / "notes.txt").read_text() == "mine"
+
+
+def test_a_baseline_needs_sources_of_its_own(tmp_path):
+    project, outside = timed(tmp_path), Checkout(tmp_path / "outside", FILES)
+    project.write({"doit-cross.toml": f'[cmake]\nsource = "{outside.root}"'})
+    run = project.doit("bench", "--program=stated", "--arm_os=host", "--baseline=HEAD", "--", "scale.txt", code=3)
+    assert f"the baseline would use {outside.root}" in run.output
+
+
+def test_in_a_git_hook_the_baseline_sees_its_own_repository(tmp_path):
+    project = timed(tmp_path)
+    with (project.root / "CMakeLists.txt").open("a") as lists:
+        lists.write("execute_process(COMMAND git log -1 --format=%s OUTPUT_FILE ${CMAKE_BINARY_DIR}/subject)\n")
+    git(project, "commit", "-am", "old")
+    git(project, "commit", "--allow-empty", "-m", "new")
+    words = ("bench", "--program=stated", "--arm_os=host", "--baseline=HEAD~", "--", "scale.txt")
+    project.doit(*words, env={"GIT_DIR": str(project.root / ".git")})
+    assert sorted(each.read_text() for each in project.root.rglob("subject")) == ["new\n", "old\n"]
+
+
 def test_an_earlier_summary_is_a_baseline(tmp_path):
     project, words = timed(tmp_path), ("bench", "--program=stated", "--arm_os=host")
     project.write({"old.json": json.dumps(project.doit(*words, "--", "scale.txt").summary), "scale.txt": "1"})

@@ -11,8 +11,8 @@ from doit_cross.model.errors import Unavailable
 from doit_cross.system.processes import Captured, capture
 from doit_cross.system.retries import wait_before_retry
 from doit_cross.system.secrets import redact
+from doit_cross.system.version_control import HOOK_VARIABLES
 
-_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 BARE = ".git"
 """The suffix of a bare repository's folder."""
 _GITLINK = "160000 "
@@ -25,7 +25,7 @@ _TRANSIENT_ERROR = re.compile(
 
 def git_command(folder: Path, *args: str, downloads: Downloads | None = None) -> Command:
     """Return a git command. Pass `downloads` for one that may use the network."""
-    unset = [arg for name in _HOOK_VARIABLES if name in os.environ for arg in ("-u", name)]
+    unset = [arg for name in HOOK_VARIABLES if name in os.environ for arg in ("-u", name)]
     env = {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
     if downloads:
         env |= {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": str(max(1, round(downloads.timeout)))}

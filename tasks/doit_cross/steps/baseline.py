@@ -1,5 +1,6 @@
 """Building another git revision of the project, in a clone of its own. The user's checkout is only read."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -13,29 +14,31 @@ from doit_cross.config.project import Project
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed, Unavailable, UsageError
-from doit_cross.system.files import display_path, is_within, remove
+from doit_cross.system.files import display_path, is_within
 from doit_cross.system.machine import ThisMachine
 from doit_cross.system.processes import capture
 from doit_cross.system.step_context import StepContext
 from doit_cross.system.store import STATE_FOLDER, Store
+from doit_cross.system.version_control import HOOK_VARIABLES
 
 _OUR_FILES = (PROJECT_FILE, LOCAL_FILE, "dodo.py", "doit.cfg")
-_OWN_REPOSITORY = dict.fromkeys(("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"))
-"""A git hook sets these, and they would lead our commands back to the user's checkout."""
+_WITHOUT_HOOK_VARIABLES = Command(("env", *(word for name in HOOK_VARIABLES for word in ("-u", name))))
 
 
 def build_baseline(context: StepContext, suite: Suite, revision: str) -> tuple[Build, CodeModel]:
     """Build the suite's program at a revision. Return the build as seen from our own root, so that data is shared."""
     build, options = suite.build, context.session.options
     presets = [display_path(build.source / "CMakeUserPresets.json", build.root)] * is_within(build.source, build.root)
-    root = _checked_out(context, build.folder_for("baseline"), revision, [*_OUR_FILES, *presets])
+    home = build.folder_for("baseline")
+    root = _checked_out(context, home, revision, [*_OUR_FILES, *presets])
     store = Store(root / STATE_FOLDER, context.note, read_only=True)
     machine = ThisMachine(root, store, context.session.digests)
     cmake = Project(root).settings_for(build.variant, machine, options.defines, None, options.preset).cmake
     source, folder = Path(cmake.source), Path(cmake.build_dir)
-    if folder == build.folder or (source == build.source and is_within(source, build.root)):
-        problem = f"the baseline would use {display_path(folder if folder == build.folder else source, build.root)} too"
-        raise UsageError(problem, "write cmake.source and cmake.build_dir as relative paths")
+    is_shared = not is_within(source.resolve(), home.resolve())
+    if is_shared or folder == build.folder:
+        problem = f"the baseline would use {display_path(source if is_shared else folder, build.root)} too"
+        raise UsageError(problem, "write cmake.source and cmake.build_dir as relative paths inside the repository")
     flags = [
         *suite.flags,
         *(f"--with={feature}" for feature in build.variant.features),
@@ -43,7 +46,7 @@ def build_baseline(context: StepContext, suite: Suite, revision: str) -> tuple[B
     ]
     argv = (sys.executable, "-m", "doit", "build_single", *flags, f"--test_name={suite.program}")
     try:
-        context.execute(Command(argv, cwd=root))
+        context.execute(Command(argv, cwd=root), launcher=_WITHOUT_HOOK_VARIABLES)
     except Failed:
         raise Unavailable(f"the baseline {revision} does not build", "see the log, or choose another") from None
     theirs = replace(build, source=source, folder=folder, settings=replace(build.settings, cmake=cmake))
@@ -57,9 +60,11 @@ def _checked_out(context: StepContext, home: Path, revision: str, lent: list[str
     """
 
     def git(folder: Path, *args: str, may_fail: bool = False) -> str:
-        done = capture(["git", *args], cwd=folder, env=_OWN_REPOSITORY)
+        done = capture(["git", *args], cwd=folder, env=dict.fromkeys(HOOK_VARIABLES))
         if done.code and not may_fail:
-            raise Unavailable(f"git {args[0]} failed for the baseline: {done.err.strip()}", f"remove {home}")
+            verb = next(arg for arg in args if arg != "-c" and "=" not in arg)
+            remedy = f"save any work of yours in {home}, and remove that folder"
+            raise Unavailable(f"git {verb} failed for the baseline: {done.err.strip()}", remedy)
         return "" if done.code else done.out.strip()
 
     ours, clone = context.root, home / "checkout"
@@ -75,14 +80,15 @@ def _checked_out(context: StepContext, home: Path, revision: str, lent: list[str
             git(clone, "remote", "add", "origin", origin)
     top = git(ours, "rev-parse", "--show-toplevel")
     git(clone, "-c", "protocol.version=2", "fetch", "--quiet", "--depth=1", "--no-recurse-submodules", top, commit)
-    # Whoever edited the clone can find that work with `git stash list`.
-    git(clone, "-c", "user.name=doit-cross", "-c", "user.email=doit-cross@localhost", "stash", may_fail=True)
-    git(clone, "-c", "core.hooksPath=/dev/null", "checkout", "--quiet", "--force", "--detach", commit)
-    root = clone / git(ours, "rev-parse", "--show-prefix")
+    if git(clone, "rev-parse", "--verify", "HEAD", may_fail=True):  # whoever edited it can use `git stash list`
+        git(clone, "-c", "user.name=doit-cross", "-c", "user.email=doit-cross@localhost", "stash")
+    root, made = clone / git(ours, "rev-parse", "--show-prefix"), context.made_files()
+    copies, digest = {str(root / name): ours / name for name in lent}, context.session.digests.of
+    made.remove(copies, copies, set_aside=True, binaries=[p for p in copies if digest(p) == digest(copies[p])])
+    git(clone, "-c", "core.hooksPath=/dev/null", "checkout", "--quiet", "--no-overwrite-ignore", "--detach", commit)
     if not root.is_dir():
         raise UsageError(f"the baseline {revision} has no folder {display_path(root, clone)}", "choose a later one")
-    for name in set(lent).difference(git(root, "ls-files", "-z", "--", *lent).split("\0")):
-        remove(root / name)
-        if (ours / name).is_file() and (root / name).parent.is_dir():
-            shutil.copyfile(ours / name, root / name)
+    for copy, original in copies.items():
+        if original.is_file() and not os.path.lexists(copy) and Path(copy).parent.is_dir():
+            made.add([shutil.copyfile(original, copy)])
     return root

@@ -16,7 +16,8 @@ _LIST_TRACKED = {
     ".hg": ("hg", "files", "--print0"),
     ".svn": ("svn", "info", "--recursive", "--show-item=kind"),  # unlike `svn list`, it needs no server
 }
-_REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # set when we run in a git hook
+HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+"""A git hook sets these, and they would lead a command in another repository back to the user's."""
 
 
 def tracked(paths: Iterable[str], is_ours: Callable[[str], bool]) -> set[str]:
@@ -65,7 +66,7 @@ def _by_repository(paths: Iterable[str], is_ours: Callable[[str], bool]) -> dict
 
 def _ask(top: str, argv: tuple[str, ...]) -> set[str] | None:
     try:
-        answer = capture(argv, cwd=top, env=dict.fromkeys(_REDIRECTIONS), cleans_up=True)
+        answer = capture(argv, cwd=top, env=dict.fromkeys(HOOK_VARIABLES), cleans_up=True)
     except Unavailable:
         return None
     if answer.code and (answer.out or answer.err):  # hg exits with 1, in silence, where nothing is tracked
