@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -308,6 +309,64 @@ file(WRITE build/host/out.txt 1)"""
     built(project)
     assert not (project.root / "conf.h").exists()
     assert (project.root / "conf.h.included").read_text() == "checked out again"
+
+
+def test_a_target_that_always_touches_a_file_has_its_readers_run(tmp_path):
+    lists = rule('sh -c "date +%s%N >out.txt"').replace("VERBATIM", "DEPENDS ${CMAKE_SOURCE_DIR}/stamp VERBATIM")
+    lists += (
+        "add_custom_target(force ${CMAKE_COMMAND} -E touch_nocreate ${CMAKE_SOURCE_DIR}/stamp)\n"
+        "add_dependencies(it force)\n"
+    )
+    project, seen = project_with(tmp_path, lists, {"stamp": ""}, generator="Unix Makefiles"), set()
+    for _ in range(4):
+        project.doit("build")
+        seen.add((project.root / "build/host/out.txt").read_text())
+    assert len(seen) == 4
+
+
+def test_make_runs_the_targets_that_always_run_alone_until_one_has_news(tmp_path):
+    """The file in /dev/shm stands for the clock: no command is ever stale for it."""
+    with tempfile.NamedTemporaryFile("w", dir="/dev/shm") as clock:
+        lists = rule("cp day out.txt").replace("VERBATIM", "DEPENDS ${CMAKE_BINARY_DIR}/day VERBATIM") + (
+            f'add_custom_target(today sh -c "cmp -s {clock.name} day || cp {clock.name} day" BYPRODUCTS day VERBATIM)\n'
+            f'add_custom_target(check ALL sh -c "! grep -q bad {clock.name}" VERBATIM)\n'
+            "add_dependencies(it today)\nadd_dependencies(check it)\n"
+        )
+        project = project_with(tmp_path, lists, generator="Unix Makefiles")
+        Path(clock.name).write_text("monday")
+        assert built(project) == "monday"
+        run = project.doit("build")
+        assert [argv[-2:] for argv in run.steps["ninja:host"]["commands"]] == [["today/fast", "check/fast"]]
+        Path(clock.name).write_text("tuesday")
+        assert project.doit("build").ran == {"ninja:host"}
+        assert (project.root / "build/host/out.txt").read_text() == "tuesday"
+        Path(clock.name).write_text("bad")
+        project.doit("build", code=1)
+
+
+def test_news_from_a_target_that_always_runs_reaches_what_was_not_built_with_it(tmp_path):
+    with tempfile.NamedTemporaryFile("w", dir="/dev/shm") as clock:
+        lists = rule("cp day out.txt").replace("VERBATIM", "DEPENDS ${CMAKE_BINARY_DIR}/day VERBATIM") + (
+            f'add_custom_target(today sh -c "cmp -s {clock.name} day || cp {clock.name} day" BYPRODUCTS day VERBATIM)\n'
+            "add_dependencies(it today)\n"
+        )
+        project = project_with(tmp_path, lists, generator="Unix Makefiles")
+        Path(clock.name).write_text("monday")
+        assert built(project) == "monday"
+        Path(clock.name).write_text("tuesday")
+        project.doit("build_single", "--test_name=today")
+        assert built(project) == "tuesday"
+
+
+def test_a_target_that_is_run_alone_may_still_fail(tmp_path):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as outside:
+        project = project_with(
+            tmp_path, f"add_custom_target(it ALL test ! -s {outside.name})", generator="Unix Makefiles"
+        )
+        project.doit("build")
+        assert not project.doit("build").ran
+        Path(outside.name).write_text("now")
+        project.doit("build", code=1)
 
 
 @BOTH_GENERATORS

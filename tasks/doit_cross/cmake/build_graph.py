@@ -34,6 +34,10 @@ class Snapshot(Struct, kw_only=True):
     """The rules of the last build that have no output, and so run every time."""
     is_complete: bool = False
     """Whether the build tool can have no reason of its own to run a rule again, for any target."""
+    always_run_targets: list[str] = []
+    """Where only rules that always run keep it from being complete, the targets that they belong to."""
+    needs_whole_build: bool = False
+    """Whether running those targets alone was in vain since anything last changed, because they led to more work."""
     never_settles: bool = False
     """Whether those rules caused more work in the last build that had no other cause, as a time stamp does."""
     strays: list[str] = []
@@ -83,6 +87,12 @@ class BuildGraph(Struct):
     def binaries(self) -> set[str]:
         """Return the files that are compiled or linked."""
         return {path for rule in self.rules.values() if not rule.is_custom for path in rule.outputs}
+
+    def targets_needing(self, paths: set[str]) -> list[str]:
+        """Return the targets whose rules make or declare these files, or none unless all are custom commands."""
+        rules = (rule for rule in self.rules.values() if not paths.isdisjoint((*rule.outputs, *rule.inputs)))
+        owners = [rule.targets for rule in rules]
+        return sorted(set[str]().union(*owners)) if all(owners) else []
 
     def replace_rules(self, new: Iterable[Rule]) -> tuple[set[str], set[str]]:
         """Replace the rules. Return the names of the changed ones, and the products of the changed and dropped ones."""

@@ -60,11 +60,13 @@ class BuildRecorder:
         inputs = self._input_states(before, began)
         live = graph.inputs(graph.runs.values())
         outputs = self._states.session.digests.of_all(graph.producers())
-        has_outputs = all(outputs[path] != ABSENT for name in graph.runs for path in graph.rules[name].outputs)
+        missing = {path for name in graph.runs for path in graph.rules[name].outputs if outputs[path] == ABSENT}
+        is_local = not any(run.is_remote for run in graph.runs.values())
         return Snapshot(
             inputs={key: state for key, state in inputs.items() if key in live},
             outputs=outputs,
-            is_complete=has_outputs and not any(run.is_remote for run in graph.runs.values()),
+            is_complete=is_local and not missing,
+            always_run_targets=graph.targets_needing(missing) if has_passed and is_local and missing else [],
             forced=[graph.rules[name] for name in sorted(graph.forced)],
             guarded=self._cleaner.guarded(),
             uncached=self._uncached,

@@ -8,8 +8,9 @@ The build tool still decides what to run.
 import contextlib
 import functools
 import glob
+import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from doit_cross.cmake.build_graph import BuildGraph, JobMatcher, Snapshot
 from doit_cross.cmake.build_recorder import BuildRecorder
@@ -20,10 +21,11 @@ from doit_cross.cmake.rule_cleaner import RuleCleaner
 from doit_cross.cmake.source_outputs import stored_source_outputs
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
-from doit_cross.observe.inputs import InputStates
+from doit_cross.model.errors import Failed
+from doit_cross.observe.inputs import CONTENT, InputStates
 from doit_cross.observe.logs import LogReader
 from doit_cross.observe.watcher import Watcher
-from doit_cross.system.digests import ABSENT
+from doit_cross.system.digests import ABSENT, StatKey, stat_key
 from doit_cross.system.files import display_path, resolve
 from doit_cross.system.ownership import report_left_files
 from doit_cross.system.session import Session
@@ -58,6 +60,7 @@ class ContentTracker:
         self._is_first_pass = True
         self._same_text = contextlib.ExitStack()
         self._generators: list[str] = []
+        self._has_news, self._was_in_vain = True, False
         self.snapshot = load_snapshot(session.store, build.name)
         self.needs_another_pass = False
         """Whether the build changed a file too late for a rule that reads it."""
@@ -111,7 +114,8 @@ class ContentTracker:
                 yield Command(launcher.argv, env=launcher.env | env)
                 has_passed = True
             finally:
-                self._record(cleaner, targets, began, has_passed=has_passed)
+                if self._has_news or self._watcher.incomplete:
+                    self._record(cleaner, targets, began, has_passed=has_passed)
                 self._is_first_pass = False
                 self._watcher.clear()
 
@@ -123,6 +127,29 @@ class ContentTracker:
         """
         with self._same_text:
             yield {target for name in self._generators for target in self.graph.rules[name].targets}
+
+    def is_enough(self, run: Callable[[], None]) -> bool:
+        """Within `building`, call `run` for the targets that always run. Return whether no other rule need follow.
+
+        A file that is only touched counts, since projects do that to have `__DATE__` compiled again.
+        """
+        before = self.snapshot
+        files = [*before.outputs, *(self._states.path(key) for key in before.inputs if key[0] == CONTENT)]
+        stats = list(map(_stat_key, files))
+        self._was_in_vain = True
+        try:
+            run()
+        except Failed:  # perhaps for want of a rule that the whole build runs in between
+            return False
+        touched = {path for path, old in zip(files, stats, strict=True) if _stat_key(path) != old}
+        if any(CONTENT + display_path(path, self._build.root) in before.inputs for path in touched) or any(
+            digest != before.outputs[path] for path, digest in self._session.digests.of_all(touched).items()
+        ):
+            return False
+        jobs = LogReader(self._watcher, self._states, [self._build.folder]).jobs()
+        self._has_news = bool(touched) or any(job.written or job.deleted or job.unwatched for job in jobs)
+        self._was_in_vain = False
+        return True
 
     def _remove_stale(self, cleaner: RuleCleaner) -> None:
         graph, snapshot, was_killed = self.graph, self.snapshot, self._watcher.folder.exists()
@@ -174,7 +201,7 @@ class ContentTracker:
         now = self._session.digests.of_all(before.outputs)
         changed = {path for path in now if now[path] != before.outputs[path]}
         self.did_work |= bool(changed)
-        targets = sorted({*before.targets, *targets})
+        built, targets = sorted(set(targets)), sorted({*before.targets, *targets})
         has_run = changed or self._watcher.logs() or self._watcher.incomplete
         if not (cleaner or has_run or before.always_run or targets != before.targets):
             return
@@ -189,6 +216,9 @@ class ContentTracker:
         self.did_work |= bool(recorder.ran.difference(after.always_run))
         has_cause = cleaner or targets != before.targets
         after.never_settles = bool(after.always_run) and (before.never_settles if has_cause else self.did_work)
+        after.needs_whole_build = before.needs_whole_build or self._was_in_vain
+        if old_runs.keys() - self.graph.runs.keys():  # it made a rule stale, which may belong to an earlier target
+            targets = built
         after.rules, after.targets = self._rules_digest(), [] if self.needs_another_pass else targets
         if not self._is_first_pass:
             after.uncached = before.uncached | after.uncached
@@ -201,3 +231,10 @@ class ContentTracker:
 
     def _rules_digest(self) -> str:
         return fingerprint(self._session.digests.of_all(self._tool.rule_files(self._build.folder)))
+
+
+def _stat_key(path: str) -> StatKey | None:
+    try:
+        return stat_key(os.stat(path))
+    except OSError:
+        return None

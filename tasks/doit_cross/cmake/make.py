@@ -15,6 +15,7 @@ from doit_cross.system.signature import fingerprint
 PROGRAM = "make"
 PACKAGE = "make"
 JOBS_BELOW = ""
+ALONE = "/fast"
 
 _OUR_MAKEFILE, _FORCE = ".doit-cross.mk", ".doit-cross-force"
 # Export each recipe's target. A nested make inherits that name, so its work is logged under the recipe.

@@ -14,6 +14,7 @@ from doit_cross.system.signature import fingerprint
 PROGRAM = "ninja"
 PACKAGE = "ninja-build"
 JOBS_BELOW = "[ns][ia][nm][ju]*"  # ninja, ninja-build or samu
+ALONE = ""
 
 _NOT_BUILDING = {"phony", "RERUN_CMAKE", "VERIFY_GLOBS", "CLEAN", "HELP"}
 _TOKEN = re.compile(r"(?:\$.|[^ $:])+|:")

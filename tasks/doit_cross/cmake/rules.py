@@ -45,6 +45,8 @@ class BuildTool(Protocol):
     PACKAGE: str
     JOBS_BELOW: str
     """The name of the process whose children are the jobs, if the watcher is to tell them apart that way."""
+    ALONE: str
+    """The suffix by which a target is built without what it depends on. Empty if the tool's walk is cheap anyway."""
 
     def rule_files(self, folder: Path) -> list[str]:
         """Return the files that define the rules."""

@@ -115,27 +115,31 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
     def _build(self, context: StepContext, codemodel: CodeModel, tracker: ContentTracker) -> None:
         changes = tracker.changes()
         expected = changes or _unbuilt(self.targets, tracker) or _repeated_work(tracker)
-        if not expected and self._has_nothing_to_do(context, codemodel, tracker.snapshot):
+        goals = None if expected else self._goals_left(context, codemodel, tracker.snapshot)
+        if goals == []:
             return
         reason = summarize(expected or _always_run(tracker)) or "a file was touched"
         # Rules that always run print like any other. Only the tracker can tell whether they changed anything.
         may_stay_fresh = bool(tracker.snapshot.always_run and not expected)
         built: list[str] = []
+
+        def make(targets: Sequence[str], on_line: Callable[[str], None] | None = None) -> None:
+            with context.session.service(JobSlots).take(self.variants) as jobs:
+                context.execute(self._command(context, targets, jobs), on_line, launcher=launcher)
+
         try:
-            with (
-                tracker.building(built, has_changes=bool(changes)) as launcher,
-                self._showing_progress(context, codemodel, "" if may_stay_fresh else reason) as on_line,
-            ):
-                self._empty_publish_folder(context)
-                with tracker.generating() as owners:
-                    if generators := self._needed_custom_targets(context, codemodel, owners):
-                        with context.session.service(JobSlots).take(self.variants) as jobs:
-                            context.execute(self._command(context, generators, jobs), on_line, launcher=launcher)
-                batches = [[target] for target in self.targets]
-                while batch := batches.pop(0) if batches else self._programs_left_out(context, codemodel, built):
-                    with context.session.service(JobSlots).take(self.variants) as jobs:
-                        context.execute(self._command(context, batch, jobs), on_line, launcher=launcher)
-                    built += batch
+            with tracker.building(built, has_changes=bool(changes)) as launcher:
+                if goals and tracker.is_enough(lambda: make(goals)):
+                    return
+                with self._showing_progress(context, codemodel, "" if may_stay_fresh else reason) as on_line:
+                    self._empty_publish_folder(context)
+                    with tracker.generating() as owners:
+                        if generators := self._needed_custom_targets(context, codemodel, owners):
+                            make(generators, on_line)
+                    batches = [[target] for target in self.targets]
+                    while batch := batches.pop(0) if batches else self._programs_left_out(context, codemodel, built):
+                        make(batch, on_line)
+                        built += batch
         except Failed:
             context.start(reason)
             raise
@@ -143,11 +147,21 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
             if tracker.did_work or (expected and tracker.snapshot.always_run):
                 context.start(reason)
 
-    def _has_nothing_to_do(self, context: StepContext, codemodel: CodeModel, snapshot: Snapshot) -> bool:
-        """Return whether, with nothing changed, the build tool would only walk its graph."""
+    def _goals_left(self, context: StepContext, codemodel: CodeModel, snapshot: Snapshot) -> list[str] | None:
+        """Return what the build tool has to run though nothing changed, or None if only its walk can tell."""
         has_own_targets = not {"all", *codemodel.targets}.issuperset(self.targets)  # such as `install`
-        may_work = has_own_targets or snapshot.forced or self.build.settings.publish.refill
-        return snapshot.is_complete and not (may_work or self._programs_left_out(context, codemodel, snapshot.targets))
+        may_work = has_own_targets or snapshot.forced or self._refills()
+        if may_work or self._programs_left_out(context, codemodel, snapshot.targets):
+            return None
+        if snapshot.is_complete:
+            return []
+        alone = build_tool(self.build.settings.cmake.generator).ALONE
+        always = {name: codemodel.targets.get(name) for name in snapshot.always_run_targets}
+        are_custom = always and all(each and each.type == "UTILITY" for each in always.values())
+        if not (alone and are_custom) or snapshot.needs_whole_build:
+            return None
+        names = self._needed_custom_targets(context, codemodel, set(always))
+        return [name + alone for name in sorted(names, key=lambda name: len(codemodel.built_by([name])))]
 
     def _needed_custom_targets(self, context: StepContext, codemodel: CodeModel, names: set[str]) -> list[str]:
         wanted = [*self.targets, *self._programs_left_out(context, codemodel, self.targets)] if names else []
@@ -207,9 +221,13 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
             if name not in (*codemodel.targets, "all", "install", "package") and "/" not in name:
                 raise UsageError(f"the CMake project has no target {name}", did_you_mean(name, codemodel.targets))
 
+    def _refills(self) -> bool:
+        publish = self.build.settings.publish
+        return publish.refill and set(publish.targets) <= set(self.targets)
+
     def _empty_publish_folder(self, context: StepContext) -> None:
         build, publish = self.build, self.build.settings.publish
-        if publish.refill and set(publish.targets) <= set(self.targets):
+        if self._refills():
             folder = resolve(build.root, publish.folder)
             if build.folder not in folder.parents or is_within(build.source, build.folder):
                 remedy = "name a folder inside a build folder that is apart from the sources"
