@@ -286,3 +286,12 @@ def test_a_dry_run_writes_nothing(tmp_path):
     step = project.doit("publish", "upload", "--dry-run").steps[TASK]
     assert step["commands"] == [["cmake", "--install", "build/armlinux.armv8.gcc"]]
     assert not any((project.root / name).exists() for name in ("dist", "build", ".doit-cross"))
+
+
+def test_a_program_that_looks_only_beside_itself_gets_its_runtime_there(tmp_path):
+    lists = HEAD + "add_executable(tool tool.c)\ntarget_link_options(tool PRIVATE -fopenmp)\n"
+    source = "int omp_get_max_threads(void);\nint main(void) { return !omp_get_max_threads(); }\n"
+    toml = '[cmake]\nlink_flags = ["-Wl,-rpath,$ORIGIN"]\n[publish.files]\nbin = ["{build}/tool"]\n'
+    project = Checkout(tmp_path / "p", {"CMakeLists.txt": lists, "tool.c": source, "doit-cross.toml": toml})
+    project.doit("publish")
+    assert [name for name in packed(project) if name.endswith("bin/libgomp.so.1")]

@@ -74,13 +74,15 @@ def _is_excluded(name: str, globs: tuple[str, ...]) -> bool:
 
 
 def _runtimes(package_set: PackageSet, contents: PackageFiles) -> PackageFiles:
-    """Return the libraries to add. Each goes beside the library that needs it, or into `lib/` for a program."""
+    """Return the libraries to add. Each goes beside what needs it, or into `lib/` if that program may look there."""
     names = {path: name for name, path in sorted(contents.items()) if path.is_file()}
     built = package_set.builds[0]
     added = {}
     libraries_first = sorted(names, key=lambda path: ".so" not in path.name)
     for runtime, user in built.runtimes(libraries_first, from_anywhere=False).items():
-        name = os.path.join(os.path.dirname(names[user]) if objects_of(user)[0].is_library else "lib", runtime.name)
+        elf = objects_of(user)[0]
+        is_beside = elf.is_library or set(elf.runpath or elf.rpath) - {""} == {"$ORIGIN"}
+        name = os.path.join(os.path.dirname(names[user]) if is_beside else "lib", runtime.name)
         if not _is_excluded(name, built.build.settings.publish.exclude):
             added[name] = runtime
             package_set.read.add(runtime)
