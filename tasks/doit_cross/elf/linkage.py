@@ -3,9 +3,12 @@
 pyelftools reads the headers. The section, symbol and version tables are unpacked in bulk, which is fifty times as fast.
 """
 
+import functools
 import hashlib
 import itertools
+import operator
 import os
+import re
 import struct
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
@@ -140,19 +143,27 @@ class Reader:
         self.section_format = struct.Struct(self._order + ("IIQQQQIIQQ" if elf.elfclass == 64 else "10I"))
         segments = self._table(structs.Elf_Phdr.sizeof(), elf["e_phoff"], elf["e_phentsize"], elf["e_phnum"])
         sections = self._table(self.section_format.size, elf["e_shoff"], elf["e_shentsize"], elf.num_sections())
-        self.segments: list[Any] = list(map(structs.Elf_Phdr.parse, segments))
-        self._sections = [Section(*self.section_format.unpack_from(each)) for each in sections]
-        names = self._section_bytes(self._sections[elf.get_shstrndx()]) if self._sections else b""
-        self.sections = [(_string(names, each.sh_name), each) for each in self._sections]
-        self._is_debug_file = any(
-            each.sh_type == SHT_NOBITS and name in (".text", ".dynamic") for name, each in self.sections
-        )
+        step = elf["e_phentsize"] or 1
+        self.segments: list[Any] = [
+            structs.Elf_Phdr.parse(segments[at : at + step]) for at in range(0, len(segments), step)
+        ]
+        padded = f"{self.section_format.format}{max(0, elf['e_shentsize'] - self.section_format.size)}x"
+        self._sections = list(itertools.starmap(Section, struct.iter_unpack(padded, sections)))
+        self._names = self._section_bytes(self._sections[elf.get_shstrndx()]) if self._sections else b""
+        _string(
+            self._names, max(map(operator.attrgetter("sh_name"), self._sections), default=0)
+        )  # raises if one has no end
+        self._is_debug_file = any(each.sh_type == SHT_NOBITS for each in self._named(b".text\0", b".dynamic\0"))
         self.dynamic: Any = None if self._is_debug_file else self._segment("PT_DYNAMIC")
         table = self._segment_bytes(self.dynamic) if self.dynamic else b""
         self.entries = list(itertools.takewhile(lambda entry: entry[0], struct.iter_unpack(self.entry_format, table)))
         self._tags: dict[int, int] = dict(self.entries)
         self.strings_offset = self._offset(self._tags[_STRTAB]) if self.dynamic else 0
         self.strings = self._bytes(self.strings_offset, self._tags[_STRSZ]) if self.dynamic else b""
+
+    @functools.cached_property
+    def sections(self) -> list[tuple[str, Section]]:
+        return [(_string(self._names, each.sh_name), each) for each in self._sections]
 
     def interpreter(self) -> str:
         segment = self._segment("PT_INTERP")
@@ -187,8 +198,8 @@ class Reader:
             type=str(elf["e_type"]),
             float_abi=self.float_abi(),
             has_sections=bool(self._sections),
-            has_symbol_table=any(each.sh_type == SHT_SYMTAB for each in self._sections),
-            debug_bytes=sum(each.sh_size for name, each in self.sections if name.startswith((".debug_", ".zdebug_"))),
+            has_symbol_table=any(each.sh_type == SHT_SYMTAB for each in reversed(self._sections)),
+            debug_bytes=sum(each.sh_size for each in self._named(b".debug_", b".zdebug_")),
             is_debug_file=self._is_debug_file,
             appended_bytes=max(0, self._size - self._end()),
         )
@@ -201,6 +212,11 @@ class Reader:
         """Return the string offsets of symbol and library names. A linker may make one string the tail of another."""
         libraries = {value for tag, value in self.entries if tag in (NEEDED, SONAME)}
         return libraries | {name for name, _, _ in self._symbols()}
+
+    def _named(self, *prefixes: bytes) -> list[Section]:
+        """Return the sections whose names start so. Decoding each name would be most of the work for a C++ object."""
+        starts = {found.start() for prefix in prefixes for found in re.finditer(re.escape(prefix), self._names)}
+        return [each for each in self._sections if each.sh_name in starts] if starts else []
 
     def _end(self) -> int:
         ends = [each.sh_offset + each.sh_size for each in self._sections if each.sh_type != SHT_NOBITS]
@@ -296,11 +312,10 @@ class Reader:
             start += distance
         raise DamagedElf("its list of symbol versions has no end")
 
-    def _table(self, least_size: int, start: int, entry_size: int, count: int) -> list[bytes]:
+    def _table(self, least_size: int, start: int, entry_size: int, count: int) -> bytes:
         if count and entry_size < least_size:
             raise DamagedElf("its headers are too small")
-        table = self._bytes(start, entry_size * count) if count else b""
-        return [table[index * entry_size : (index + 1) * entry_size] for index in range(count)]
+        return self._bytes(start, entry_size * count) if count else b""
 
     def _segment(self, kind: str) -> Any:
         return next((each for each in self.segments if each.p_type == kind), None)

@@ -1,19 +1,19 @@
 """Archives whose bytes depend only on the names, contents and exec bits of their files."""
 
 import calendar
-import gzip
 import os
 import shutil
 import stat
 import tarfile
 import zipfile
 from pathlib import Path
+from typing import IO, cast
 
 from doit_cross.packaging.file_list import files_in
+from doit_cross.packaging.parallel_gzip import GzipWriter
 from doit_cross.system.processes import check_cancelled
 
 _DATE = (2000, 1, 1, 0, 0, 0)  # zip has no date before 1980, in any time zone
-_COMPRESSION = 6
 
 
 def _mode(path: Path) -> int:
@@ -27,8 +27,8 @@ def write_tar(folder: Path, archive: Path, top: str = "") -> None:
     archive.parent.mkdir(parents=True, exist_ok=True)
     with (
         archive.open("wb") as file,
-        gzip.GzipFile("", "wb", _COMPRESSION, file, mtime=0) as packed,
-        tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar,
+        GzipWriter(file) as packed,
+        tarfile.open(fileobj=cast("IO[bytes]", packed), mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar,
     ):
         for name in sorted({*members, *folders}):
             check_cancelled()

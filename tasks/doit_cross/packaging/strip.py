@@ -1,10 +1,11 @@
 """Preparing the shipped copy of a binary: stripping it, saving its symbols and fixing its RPATH."""
 
+import contextlib
 import mmap
 import shutil
 import stat
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from doit_cross.elf.binary import MAGIC, read_binary
@@ -36,17 +37,11 @@ def contains(path: Path, *texts: bytes) -> bool:
         return any(content.find(text) >= 0 for text in texts)
 
 
-def objects_of(path: Path, *, in_archives: bool = False) -> list[Linkage]:
-    """Return the ELF object that a file is, or with `in_archives` those that a static library holds.
-
-    A file that is not a binary has none, nor has a damaged one, which the audit reports.
-    """
+def objects_of(path: Path) -> list[Linkage]:
+    """Return the ELF object that a file is. Any other file has none, nor has a damaged one, which the audit reports."""
     with path.open("rb") as file:
-        head = file.read(len(ARCHIVE_MAGIC))
         try:
-            if head == ARCHIVE_MAGIC and in_archives:
-                return [each for each in read_objects(file) if each]
-            return [read_linkage(file)] if head.startswith(MAGIC) else []
+            return [read_linkage(file)] if file.read(len(MAGIC)) == MAGIC else []
         except DamagedElf:
             return []
 
@@ -59,7 +54,8 @@ class Stripper:
 
     def strip(self, path: Path) -> str:
         """Strip a file in place, or return why that would harm it. Code for another processor is left as it is."""
-        objects = objects_of(path, in_archives=True)
+        members = _members_of(path)
+        objects = [each for each in members if each]
         if not objects or objects[0].is_debug_file or any(each.machine != self._machine for each in objects):
             return ""
         elf, has_debug = objects[0], any(each.debug_bytes for each in objects)
@@ -69,7 +65,7 @@ class Stripper:
             return f"that would lose the {appended} bytes after its end"
         if not elf.is_loadable:
             # objcopy cannot index the symbols of such code, and removes the debug information that it refers to.
-            if contains(path, *_LTO_SECTIONS) or _has_other_members(path):
+            if contains(path, *_LTO_SECTIONS) or None in members:
                 return "it holds code for link-time optimisation, which would no longer link"
             self._run(path, "--strip-debug", "--enable-deterministic-archives", path)
             return ""
@@ -102,10 +98,12 @@ class Stripper:
             raise Unavailable(f"{tool} could not strip {binary.name}", remedy) from None
 
 
-def _has_other_members(path: Path) -> bool:
-    """Return whether a static library holds members that are not ELF, such as clang's bitcode."""
-    with path.open("rb") as file:
-        return file.read(len(ARCHIVE_MAGIC)) == ARCHIVE_MAGIC and None in read_objects(file)
+def _members_of(path: Path) -> Sequence[Linkage | None]:
+    """Return what `objects_of` does, or a static library's members. None stands for one such as clang's bitcode."""
+    with path.open("rb") as file, contextlib.suppress(DamagedElf):
+        if file.read(len(ARCHIVE_MAGIC)) == ARCHIVE_MAGIC:
+            return list(read_objects(file))
+    return objects_of(path)
 
 
 def _as_loaded(path: Path) -> object:
