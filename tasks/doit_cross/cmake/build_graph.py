@@ -10,8 +10,6 @@ from msgspec import Struct
 from doit_cross.cmake.rules import Rule
 from doit_cross.observe.logs import ObservedJob
 
-_MAX_BINARY_SEARCHES = 20
-
 
 class Snapshot(Struct, kw_only=True):
     """The state of everything that the build read and wrote, when the build tool last stopped."""
@@ -44,14 +42,14 @@ class Snapshot(Struct, kw_only=True):
     """The files that rules which could not be watched may have written."""
 
 
-class LastRun(Struct):
+class LastRun(Struct, array_like=True, gc=False):
     """The inputs and extra outputs of a rule's last run."""
 
     inputs: bytes = b""
-    """Indexes into `BuildGraph.keys`, packed: a large project has millions."""
-    byproducts: list[str] = []
+    """The starts and ends of ranges in `BuildGraph.keys`, packed. Compiles share long runs of headers."""
+    byproducts: tuple[str, ...] = ()
     """The files that the rule wrote besides the outputs that the build tool knows of."""
-    updated: list[str] = []
+    updated: tuple[str, ...] = ()
     """The files outside our own folder that the rule changed in place."""
     is_remote: bool = False
     """Whether it is a compile that used the network. Another process may then have read its headers."""
@@ -71,13 +69,18 @@ class BuildGraph(Struct):
 
     def readers(self, keys: Collection[str]) -> set[str]:
         """Return the rules that used any of these inputs."""
-        indexes = {index for index, key in enumerate(self.keys) if key in keys} if keys else set()
-        if len(indexes) > _MAX_BINARY_SEARCHES:
-            return {name for name, run in self.runs.items() if not indexes.isdisjoint(_indexes(run))}
-        return {name for index in indexes for name, run in self.runs.items() if _contains(_indexes(run), index)}
+        indexes = [index for index, key in enumerate(self.keys) if key in keys] if keys else []
+        return {name for name, run in self.runs.items() if _has_any(_bounds(run), indexes)} if indexes else set()
 
     def inputs(self, runs: Iterable[LastRun]) -> set[str]:
-        return {self.keys[index] for index in set[int]().union(*map(_indexes, runs))}
+        ranges: set[tuple[int, int]] = set()
+        for bounds in map(_bounds, runs):
+            ranges.update(zip(bounds[::2], bounds[1::2], strict=True))
+        found, done = set[str](), 0
+        for start, end in sorted(ranges):
+            found.update(self.keys[max(start, done) : end])
+            done = max(done, end)
+        return found
 
     def products(self, name: str) -> list[str]:
         """Return a rule's outputs and byproducts."""
@@ -135,18 +138,22 @@ class JobMatcher:
         return named or list(found.values())
 
     def pack(self, keys: Iterable[str]) -> bytes:
-        """Return input keys as a sorted array of indexes into `BuildGraph.keys`, which gains any new keys."""
+        """Return input keys as `LastRun.inputs` holds them. `BuildGraph.keys` gains any new keys."""
         keys = set(keys)
-        for key in keys - self._indexes.keys():
+        for key in sorted(keys.difference(self._indexes)):
             self._indexes[key] = len(self._graph.keys)
             self._graph.keys.append(key)
-        return array("I", sorted(map(self._indexes.__getitem__, keys))).tobytes()
+        indexes = set(map(self._indexes.__getitem__, keys))
+        return array("I", sorted(indexes ^ {index + 1 for index in indexes})).tobytes()
 
 
-def _indexes(run: LastRun) -> memoryview:
+def _bounds(run: LastRun) -> memoryview:
     return memoryview(run.inputs).cast("I")
 
 
-def _contains(indexes: memoryview, index: int) -> bool:
-    at = bisect.bisect_left(indexes, index)
-    return at < len(indexes) and indexes[at] == index
+def _has_any(bounds: memoryview, indexes: list[int]) -> bool:
+    """Return whether a range holds one of the sorted indexes. It searches for each item of the shorter sequence."""
+    if len(indexes) < len(bounds):
+        return any(bisect.bisect_right(bounds, index) % 2 for index in indexes)
+    places = [bisect.bisect_left(indexes, bound) for bound in bounds]
+    return places[::2] != places[1::2]

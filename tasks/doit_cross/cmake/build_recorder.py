@@ -94,7 +94,9 @@ class BuildRecorder:
             keys, byproducts = keys | self._graph.inputs([old]), byproducts | left
         own = (display_path(path, root) for path in (*rule.outputs, *byproducts))
         keys.difference_update(kind + name for name in own for kind in (CONTENT, EXISTENCE, LISTING))
-        run = LastRun(self._matcher.pack(keys), sorted(byproducts.difference(rule.outputs)), sorted(updated))
+        run = LastRun(
+            self._matcher.pack(keys), tuple(sorted(byproducts.difference(rule.outputs))), tuple(sorted(updated))
+        )
         run.is_remote = job.used_network and not rule.is_custom
         self._graph.runs[rule.name] = run
         self.ran.add(rule.name)

@@ -202,7 +202,7 @@ class ContentTracker:
         changed = {path for path in now if now[path] != before.outputs[path]}
         self.did_work |= bool(changed)
         built, targets = sorted(set(targets)), sorted({*before.targets, *targets})
-        has_run = changed or self._watcher.logs() or self._watcher.incomplete
+        has_run = changed or any(self._watcher.logs()) or self._watcher.incomplete
         if not (cleaner or has_run or before.always_run or targets != before.targets):
             return
         old_runs = dict(self.graph.runs)
@@ -214,6 +214,7 @@ class ContentTracker:
         after = recorder.record(before, changed, began, has_passed=has_passed)
         self.needs_another_pass = recorder.needs_another_pass
         self.did_work |= bool(recorder.ran.difference(after.always_run))
+        del recorder, now  # storing a large graph is the peak of memory
         has_cause = cleaner or targets != before.targets
         after.never_settles = bool(after.always_run) and (before.never_settles if has_cause else self.did_work)
         after.needs_whole_build = before.needs_whole_build or self._was_in_vain

@@ -87,7 +87,7 @@ def rules(folder: Path) -> list[Rule]:
             if recipe and not target.endswith(_CMAKES_OWN):
                 rule = _rule(folder, makefile, target, inputs[target], recipe)
                 if rule.is_custom:
-                    rule.targets = [*(found[target].targets if target in found else ()), owner]
+                    rule.targets = (*(found[target].targets if target in found else ()), owner)
                 found[target] = rule
     return list(found.values())
 

@@ -70,7 +70,7 @@ def _statements(folder: Path) -> Iterator[Statement]:
 
 
 def rule_files(folder: Path) -> list[str]:
-    return absolute(folder, ["build.ninja", "CMakeFiles/rules.ninja"])
+    return [f"{folder}/build.ninja", f"{folder}/CMakeFiles/rules.ninja"]
 
 
 def rules(folder: Path) -> list[Rule]:
@@ -79,12 +79,12 @@ def rules(folder: Path) -> list[Rule]:
     return [
         Rule(
             name=each.outputs[0],
-            outputs=list(dict.fromkeys(absolute(folder, each.outputs))),
+            outputs=tuple(dict.fromkeys(absolute(folder, each.outputs))),
             inputs=absolute(folder, each.inputs),
             command=fingerprint({**each.variables, "": " ".join(each.inputs)}),
             job=os.fsdecode(os.fsencode(unescape(each.variables.get("COMMAND", "")))[:_LONGEST_JOB_NAME]),
             is_custom=each.rule == "CUSTOM_COMMAND",
-            targets=sorted(owners.get(each.outputs[0], ())),
+            targets=tuple(sorted(owners.get(each.outputs[0], ()))),
         )
         for each in statements
         if each.rule not in _NOT_BUILDING

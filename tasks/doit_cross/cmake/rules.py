@@ -10,13 +10,13 @@ from msgspec import Struct
 from doit_cross.cmake.codemodel import CodeModel
 
 
-class Rule(Struct):
+class Rule(Struct, omit_defaults=True, gc=False):
     """One command of the build tool, with its inputs and outputs. Paths are absolute."""
 
     name: str
     """The rule's first output, as the build tool writes it."""
-    outputs: list[str] = []
-    inputs: list[str] = []
+    outputs: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
     """The inputs that the build tool knows of."""
     command: str = ""
     """A hash of everything that decides what the rule runs."""
@@ -24,7 +24,7 @@ class Rule(Struct):
     """The name that its job will have in the watcher's logs, where that is known."""
     is_custom: bool = False
     """True for a project's own command, whose output may be a file that is checked in."""
-    targets: list[str] = []
+    targets: tuple[str, ...] = ()
     """For a custom command, the targets that it belongs to."""
 
 
@@ -64,8 +64,8 @@ class BuildTool(Protocol):
         """Parse a line of the tool's output. Return None if it reports no progress."""
 
 
-def absolute(folder: Path | str, paths: Iterable[str]) -> list[str]:
-    return [os.path.normpath(os.path.join(folder, path)) for path in paths]
+def absolute(folder: Path | str, paths: Iterable[str]) -> tuple[str, ...]:
+    return tuple(os.path.normpath(path if path.startswith("/") else f"{folder}/{path}") for path in paths)
 
 
 def target_folders(folder: Path) -> dict[str, str]:

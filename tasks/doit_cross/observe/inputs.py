@@ -51,6 +51,7 @@ _NEVER_LISTED = re.compile(
     rf"{'|'.join(map(re.escape, sorted({*VERSION_CONTROL, SAVED_FOLDER})))}|__pycache__|CMakeFiles"
     rf"|{re.escape(STATE_FOLDER)}.*|\.ninja_.*|\..*\.sw[a-p]|.*~"
 )
+_BATCH = 4000  # bounds the memory that hashing takes
 _OUR_FOLDERS = ("build", "dist")
 CMAKE_RECORDS = ("Testing/Temporary", ".cmake/api")
 """Where CTest and CMake keep records in a build folder. A project may have files of its own in the folders above."""
@@ -73,11 +74,15 @@ class InputStates:
 
     def of(self, keys: Collection[str]) -> dict[str, str]:
         """Return the current state of each key."""
-        paths = {key: self.path(key) for key in keys if key[0] == CONTENT}
-        digests = self.session.digests.of_all(paths.values())
+        states, files = dict.fromkeys(keys, ""), [key for key in keys if key[0] == CONTENT]
+        for start in range(0, len(files), _BATCH):
+            paths = {key: self.path(key) for key in files[start : start + _BATCH]}
+            digests = self.session.digests.of_all(paths.values())
+            states.update({key: digests[path] for key, path in paths.items()})
         lists = any(key[0] == LISTING for key in keys)
         hidden = self.session.service(TestOutputs).paths() if lists else set()
-        return {key: digests[paths[key]] if key in paths else self._state(key, hidden) for key in keys}
+        states.update({key: self._state(key, hidden) for key in keys if key[0] != CONTENT})
+        return states
 
     def changes(self, recorded: Mapping[str, str]) -> list[str]:
         """Return how the inputs differ from their recorded states."""

@@ -25,6 +25,7 @@ _DOWNLOAD = re.compile(rb"(?<=\0)[WA]([^\0]+)\0(?:[^WAC\0][^\0]*+\0)*+C\0")
 _TOOLS_RECORD = re.compile(r"/(\.git/|CMakeFiles/|CMakeCache\.txt$|\.ninja_\w+$)")
 _LAST_WRITE_NS = 5 * 10**9
 _SCRIPT_BYTES = 1 << 20
+_SHARED_EVENTS = 12_000  # several times what one compile logs; most of the rest are of one job alone
 _READ_BY_LIBC = tuple(VARIABLE + name for name in ("LANG", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH"))
 
 
@@ -66,7 +67,7 @@ class LogReader:
         self._watcher, self._states = watcher, states
         self._names = PathNames(states, folders)
         self._search_path = {os.path.normpath(each) for each in states.env.get("PATH", "").split(":") if each}
-        self._event = functools.cache(self._parse)
+        self._event = functools.lru_cache(_SHARED_EVENTS)(self._parse)
         self._missing: set[str] = set()
         self._found: set[str] = set()
         self._rewritten_sources: set[str] = set()

@@ -79,8 +79,9 @@ class Watcher:
         """Why the logs cannot be trusted, or an empty string."""
         return self.problem or ("" if (self.folder / COMPLETE).exists() else "its log could not be written")
 
-    def logs(self) -> list[Path]:
-        return sorted(self.folder.glob("?" * len(MAIN_JOB)))
+    def logs(self) -> Iterator[Path]:
+        names = os.listdir(self.folder) if self.folder.is_dir() else []
+        return (self.folder / name for name in sorted(names) if len(name) == len(MAIN_JOB))
 
     def clear(self) -> None:
         remove(self.folder)
