@@ -3,7 +3,7 @@
 import bisect
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -86,6 +86,9 @@ class BuildGraph(Struct):
         """Return a rule's outputs and byproducts."""
         run = self.runs.get(name)
         return [*self.rules[name].outputs, *(run.byproducts if run else ())]
+
+    def all_products(self) -> Iterator[str]:
+        return (path for name in self.rules for path in self.products(name))
 
     def binaries(self) -> set[str]:
         """Return the files that are compiled or linked."""

@@ -30,7 +30,6 @@ class BuildRecorder:
         self._cleaner, self._graph, self._inventory = cleaner, cleaner.graph, cleaner.inventory
         self._watcher, self._states = watcher, states
         self._reader = LogReader(watcher, states, [cleaner.build.folder])
-        self._matcher = JobMatcher(self._graph)
         self._old_runs = dict(self._graph.runs)
         self.ran: set[str] = set()
         self._uncached: dict[str, str] = {}
@@ -40,16 +39,8 @@ class BuildRecorder:
 
     def record(self, before: Snapshot, changed_outputs: set[str], began: int, *, has_passed: bool) -> Snapshot:
         """Record each rule that ran, and return the new snapshot."""
-        graph, created, updated = self._graph, set[str](), set[str]()
-        for job in self._reader.jobs():
-            created |= job.created
-            updated |= job.updated
-            for rule in self._matcher.rules_of(job):
-                self._record_rule(rule, job)
-        unseen = self._record_unseen(changed_outputs, before)
-        strays = self._inventory.written_since(began) - self._reader.touched if self._uncached else set()
-        self._inventory.add(created | unseen | strays, updated)
-        strays = {path for path in strays - graph.producers().keys() if not self._inventory.is_bookkeeping(path)}
+        graph = self._graph
+        strays = self._record_jobs(before, changed_outputs, began)
         without_output = sorted(name for name in self.ran if not all(map(os.path.lexists, graph.rules[name].outputs)))
         if has_passed:
             graph.forced -= self.ran
@@ -58,12 +49,13 @@ class BuildRecorder:
         # A rule may only touch its output, as ExternalProject does with its stamps, and no log shows that.
         self._reader.touched.update(path for name in self.ran for path in graph.rules[name].outputs)
         inputs = self._input_states(before, began)
-        live = graph.inputs(graph.runs.values())
-        outputs = self._states.session.digests.of_all(graph.producers())
+        for key in inputs.keys() - graph.inputs(graph.runs.values()):
+            del inputs[key]
+        outputs = self._states.session.digests.of_all(graph.all_products())
         missing = {path for name in graph.runs for path in graph.rules[name].outputs if outputs[path] == ABSENT}
         is_local = not any(run.is_remote for run in graph.runs.values())
         return Snapshot(
-            inputs={key: state for key, state in inputs.items() if key in live},
+            inputs=inputs,
             outputs=outputs,
             is_complete=is_local and not missing,
             always_run_targets=graph.targets_needing(missing) if has_passed and is_local and missing else [],
@@ -74,7 +66,22 @@ class BuildRecorder:
             strays=sorted(strays.union(before.strays)),
         )
 
-    def _record_rule(self, rule: Rule, job: ObservedJob) -> None:
+    def _record_jobs(self, before: Snapshot, changed_outputs: set[str], began: int) -> set[str]:
+        """Record the rules that ran and the files that they made. Return the files whose maker is unknown."""
+        matcher, created, updated = JobMatcher(self._graph), set[str](), set[str]()
+        for job in self._reader.jobs():
+            created |= job.created
+            updated |= job.updated
+            for rule in matcher.rules_of(job):
+                self._record_rule(rule, job, matcher)
+        unseen = self._record_unseen(changed_outputs, before)
+        strays = self._inventory.written_since(began) - self._reader.touched if self._uncached else set()
+        created.update(unseen, strays)
+        self._inventory.add(created, updated)
+        strays.difference_update(self._graph.producers() if strays else ())
+        return {path for path in strays if not self._inventory.is_bookkeeping(path)}
+
+    def _record_rule(self, rule: Rule, job: ObservedJob, matcher: JobMatcher) -> None:
         inventory, root = self._inventory, self._states.root
         updated = {path for path in job.updated if inventory.is_in_project(path)}
         updated = {path for path in updated if not inventory.is_in_own_folder(path)}
@@ -94,9 +101,7 @@ class BuildRecorder:
             keys, byproducts = keys | self._graph.inputs([old]), byproducts | left
         own = (display_path(path, root) for path in (*rule.outputs, *byproducts))
         keys.difference_update(kind + name for name in own for kind in (CONTENT, EXISTENCE, LISTING))
-        run = LastRun(
-            self._matcher.pack(keys), tuple(sorted(byproducts.difference(rule.outputs))), tuple(sorted(updated))
-        )
+        run = LastRun(matcher.pack(keys), tuple(sorted(byproducts.difference(rule.outputs))), tuple(sorted(updated)))
         run.is_remote = job.used_network and not rule.is_custom
         self._graph.runs[rule.name] = run
         self.ran.add(rule.name)
@@ -123,9 +128,8 @@ class BuildRecorder:
         """Return the state of every input, and remove the products of the rules that the build itself made stale."""
         graph = self._graph
         used = graph.inputs(graph.runs[name] for name in self.ran)
-        states = self._reader.states(used, began, before.inputs) | self._states.of(
-            graph.inputs(graph.runs.values()) - used
-        )
+        states = self._reader.states(used, began, before.inputs)
+        states |= self._states.of(graph.inputs(graph.runs.values()) - used)
         changed = {key for key, state in states.items() if before.inputs.get(key, state) != state}
         by_build = self._changed_by_build(changed)
         # An edit in mid-build keeps its old state here, so that the next run sees it.

@@ -174,7 +174,7 @@ class ContentTracker:
         report_left_files(self._session, dict.fromkeys(edited & differing, "edited"), "a clean build may overwrite it")
         self.snapshot = Snapshot(
             inputs=inputs,
-            outputs=self._session.digests.of_all(graph.producers()),
+            outputs=self._session.digests.of_all(graph.all_products()),
             rules=rules,
             forced=[graph.rules[name] for name in sorted(graph.forced | cleaner.started_over)],
             guarded=cleaner.guarded(),
@@ -198,11 +198,12 @@ class ContentTracker:
     def _record(self, cleaner: RuleCleaner | None, targets: list[str], began: int, *, has_passed: bool) -> None:
         """Record what the build tool did, however it ended."""
         before, store, name = self.snapshot, self._session.store, self._build.name
-        now = self._session.digests.of_all(before.outputs)
-        changed = {path for path in now if now[path] != before.outputs[path]}
+        changed = {
+            path for path, now in self._session.digests.of_all(before.outputs).items() if now != before.outputs[path]
+        }
         self.did_work |= bool(changed)
         built, targets = sorted(set(targets)), sorted({*before.targets, *targets})
-        has_run = changed or any(self._watcher.logs()) or self._watcher.incomplete
+        has_run = bool(changed) or any(self._watcher.logs()) or self._watcher.incomplete
         if not (cleaner or has_run or before.always_run or targets != before.targets):
             return
         old_runs = dict(self.graph.runs)
@@ -214,7 +215,7 @@ class ContentTracker:
         after = recorder.record(before, changed, began, has_passed=has_passed)
         self.needs_another_pass = recorder.needs_another_pass
         self.did_work |= bool(recorder.ran.difference(after.always_run))
-        del recorder, now  # storing a large graph is the peak of memory
+        del recorder, changed  # storing a large graph is the peak of memory
         has_cause = cleaner or targets != before.targets
         after.never_settles = bool(after.always_run) and (before.never_settles if has_cause else self.did_work)
         after.needs_whole_build = before.needs_whole_build or self._was_in_vain

@@ -64,10 +64,10 @@ class Inventory:
 
     def add(self, created: Collection[str], updated: Collection[str] = ()) -> None:
         """Record what a command wrote. What lies outside the project, such as a temporary file, is left out."""
-        ours = {*created, *(self.files() if self.is_ours and updated else ())}
+        in_place = set(updated).difference(created, self.files() if self.is_ours and updated else ())
         for record, belongs in ((self._inside, self._is_recorded_inside), (self.sources, self._is_source)):
             made = [path for path in (*created, *updated) if belongs(path)]
-            record.add(made, {path for path in made if path not in ours})
+            record.add(made, in_place.intersection(made))
 
     def written_since(self, began_ns: int) -> set[str]:
         """Return the files of our folder that changed, for a command that could not be watched."""

@@ -55,7 +55,7 @@ class RuleCleaner:
 
     def guarded(self) -> list[str]:
         """Return the generated files outside our own folder, which a user may edit by hand."""
-        paths = {*self.graph.producers(), *(path for run in self.graph.runs.values() for path in run.updated)}
+        paths = {*self.graph.all_products(), *(path for run in self.graph.runs.values() for path in run.updated)}
         return sorted(path for path in paths - self.graph.binaries() if not self.inventory.is_in_own_folder(path))
 
     def generated(self) -> dict[str, list[str]]:

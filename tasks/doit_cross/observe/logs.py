@@ -25,8 +25,10 @@ _DOWNLOAD = re.compile(rb"(?<=\0)[WA]([^\0]+)\0(?:[^WAC\0][^\0]*+\0)*+C\0")
 _TOOLS_RECORD = re.compile(r"/(\.git/|CMakeFiles/|CMakeCache\.txt$|\.ninja_\w+$)")
 _LAST_WRITE_NS = 5 * 10**9
 _SCRIPT_BYTES = 1 << 20
-_SHARED_EVENTS = 12_000  # several times what one compile logs; most of the rest are of one job alone
+_SHARED_EVENTS = 10_000  # several times what one compile logs; most of the rest are of one job alone
 _READ_BY_LIBC = tuple(VARIABLE + name for name in ("LANG", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH"))
+_Event = tuple[str, str, dict[str, str]]
+"""An event's letter, its path or text, and the inputs that it stands for, each with its path."""
 
 
 class ObservedJob(Struct):
@@ -67,7 +69,6 @@ class LogReader:
         self._watcher, self._states = watcher, states
         self._names = PathNames(states, folders)
         self._search_path = {os.path.normpath(each) for each in states.env.get("PATH", "").split(":") if each}
-        self._event = functools.lru_cache(_SHARED_EVENTS)(self._parse)
         self._missing: set[str] = set()
         self._found: set[str] = set()
         self._rewritten_sources: set[str] = set()
@@ -75,11 +76,12 @@ class LogReader:
         """The paths that the jobs read so far have written or deleted."""
 
     def jobs(self) -> Iterator[ObservedJob]:
+        parse = functools.lru_cache(_SHARED_EVENTS)(self._parse)
         for log in self._watcher.logs():
             events = log.read_bytes()
             self._names.notice_tools(events)
             job = ObservedJob(unwatched=self._watcher.incomplete)
-            self._read(job, dict.fromkeys(events.split(b"\0")[:-1]))
+            self._read(job, map(parse, self._with_traces(job, dict.fromkeys(events.split(b"\0")[:-1]))))
             if log.name != MAIN_JOB:
                 job.downloaded = job.written if job.used_network else set()
             else:  # CMake opens a file, and then connects to fill it
@@ -132,11 +134,10 @@ class LogReader:
     def _is_touched(self, path: str) -> bool:
         return path in self.touched or os.path.realpath(path) in self.touched or self._names.is_in_build_folder(path)
 
-    def _read(self, job: ObservedJob, events: Iterable[bytes]) -> None:
+    def _read(self, job: ObservedJob, events: Iterable[_Event]) -> None:
         paths: dict[str, str] = {}
         moved = ""
-        for event in self._with_traces(job, events):
-            letter, path, keys = self._event(event)
+        for letter, path, keys in events:
             paths.update(keys)
             if letter in "RS" and path:
                 job.read.add(path)
@@ -196,8 +197,7 @@ class LogReader:
             for letter, path in (*probes, *((letter, path) for letter, paths in others for path in paths)):
                 yield os.fsencode(letter + path)
 
-    def _parse(self, event: bytes) -> tuple[str, str, dict[str, str]]:
-        """Return an event's letter, its path or text, and the inputs that it stands for, each with its path."""
+    def _parse(self, event: bytes) -> _Event:
         letter, text = chr(event[0]), os.fsdecode(event[1:])
         if letter in "VE":
             return letter, "", _variable_keys([text]) if letter == "V" else {ENVIRONMENT: ""}
