@@ -67,6 +67,11 @@ class BuildGraph(Struct):
     """The custom rules whose byproducts we removed, though a compile or link had read them."""
     keys: list[str] = []
 
+    def __post_init__(self) -> None:
+        """Share one string for each name, where decoding made three."""
+        self.rules = {rule.name: rule for rule in self.rules.values()}
+        self.runs = {name: self.runs[name] for name in self.rules if name in self.runs}
+
     def readers(self, keys: Collection[str]) -> set[str]:
         """Return the rules that used any of these inputs."""
         indexes = [index for index, key in enumerate(self.keys) if key in keys] if keys else []
