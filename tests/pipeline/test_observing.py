@@ -324,6 +324,18 @@ def test_a_target_that_always_touches_a_file_has_its_readers_run(tmp_path):
     assert len(seen) == 4
 
 
+def test_a_target_that_always_touches_the_lists_has_make_configure_again(tmp_path):
+    lists = """
+        execute_process(COMMAND date +%s%N OUTPUT_FILE ${CMAKE_BINARY_DIR}/out.txt)
+        add_custom_target(again ALL ${CMAKE_COMMAND} -E touch_nocreate ${CMAKE_CURRENT_LIST_FILE})
+    """
+    project, seen = project_with(tmp_path, lists, generator="Unix Makefiles"), set()
+    for _ in range(3):
+        project.doit("build")
+        seen.add((project.root / "build/host/out.txt").read_text())
+    assert len(seen) == 3
+
+
 def test_make_runs_the_targets_that_always_run_alone_until_one_has_news(tmp_path):
     """The file in /dev/shm stands for the clock: no command is ever stale for it."""
     with tempfile.NamedTemporaryFile("w", dir="/dev/shm") as clock:

@@ -10,7 +10,7 @@ import functools
 import glob
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from doit_cross.cmake.build_graph import BuildGraph, JobMatcher, Snapshot
 from doit_cross.cmake.build_recorder import BuildRecorder
@@ -128,23 +128,22 @@ class ContentTracker:
         with self._same_text:
             yield {target for name in self._generators for target in self.graph.rules[name].targets}
 
-    def is_enough(self, run: Callable[[], None]) -> bool:
-        """Within `building`, call `run` for the targets that always run. Return whether no other rule need follow.
+    def is_enough(self, run: Callable[[], None], cmake_files: Iterable[str]) -> bool:
+        """Within `building`, call `run` for the targets that always run. Return whether nothing else need follow.
 
-        A file that is only touched counts, since projects do that to have `__DATE__` compiled again.
+        A file that is only touched counts: projects do that to have `__DATE__` compiled, or CMake run, again.
         """
         before = self.snapshot
-        files = [*before.outputs, *(self._states.path(key) for key in before.inputs if key[0] == CONTENT)]
-        stats = list(map(_stat_key, files))
+        read = {self._states.path(key) for key in before.inputs if key[0] == CONTENT}
+        read.update(cmake_files, self._tool.rule_files(self._build.folder))
+        stats = {path: _stat_key(path) for path in read.union(before.outputs)}
         self._was_in_vain = True
         try:
             run()
         except Failed:  # perhaps for want of a rule that the whole build runs in between
             return False
-        touched = {path for path, old in zip(files, stats, strict=True) if _stat_key(path) != old}
-        if any(CONTENT + display_path(path, self._build.root) in before.inputs for path in touched) or any(
-            digest != before.outputs[path] for path, digest in self._session.digests.of_all(touched).items()
-        ):
+        touched = {path for path, old in stats.items() if _stat_key(path) != old}
+        if touched & read or not self._session.digests.of_all(touched).items() <= before.outputs.items():
             return False
         jobs = LogReader(self._watcher, self._states, [self._build.folder]).jobs()
         self._has_news = bool(touched) or any(job.written or job.deleted or job.unwatched for job in jobs)

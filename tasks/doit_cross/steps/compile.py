@@ -129,7 +129,7 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
 
         try:
             with tracker.building(built, has_changes=bool(changes)) as launcher:
-                if goals and tracker.is_enough(lambda: make(goals)):
+                if goals and tracker.is_enough(lambda: make(goals), codemodel.inputs):
                     return
                 with self._showing_progress(context, codemodel, "" if may_stay_fresh else reason) as on_line:
                     self._empty_publish_folder(context)
