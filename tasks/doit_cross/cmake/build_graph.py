@@ -3,14 +3,12 @@
 import bisect
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 
 from doit_cross.cmake.rules import Rule
 from doit_cross.observe.logs import ObservedJob
-
-_MAX_BINARY_SEARCHES = 20
 
 
 class Snapshot(Struct, kw_only=True):
@@ -34,20 +32,24 @@ class Snapshot(Struct, kw_only=True):
     """The rules of the last build that have no output, and so run every time."""
     is_complete: bool = False
     """Whether the build tool can have no reason of its own to run a rule again, for any target."""
+    always_run_targets: list[str] = []
+    """Where only rules that always run keep it from being complete, the targets that they belong to."""
+    needs_whole_build: bool = False
+    """Whether running those targets alone was in vain since anything last changed, because they led to more work."""
     never_settles: bool = False
     """Whether those rules caused more work in the last build that had no other cause, as a time stamp does."""
     strays: list[str] = []
     """The files that rules which could not be watched may have written."""
 
 
-class LastRun(Struct):
+class LastRun(Struct, array_like=True, gc=False):
     """The inputs and extra outputs of a rule's last run."""
 
     inputs: bytes = b""
-    """Indexes into `BuildGraph.keys`, packed: a large project has millions."""
-    byproducts: list[str] = []
+    """The starts and ends of ranges in `BuildGraph.keys`, packed. Compiles share long runs of headers."""
+    byproducts: tuple[str, ...] = ()
     """The files that the rule wrote besides the outputs that the build tool knows of."""
-    updated: list[str] = []
+    updated: tuple[str, ...] = ()
     """The files outside our own folder that the rule changed in place."""
     is_remote: bool = False
     """Whether it is a compile that used the network. Another process may then have read its headers."""
@@ -65,24 +67,43 @@ class BuildGraph(Struct):
     """The custom rules whose byproducts we removed, though a compile or link had read them."""
     keys: list[str] = []
 
+    def __post_init__(self) -> None:
+        """Share one string for each name, where decoding made three."""
+        self.rules = {rule.name: rule for rule in self.rules.values()}
+        self.runs = {name: self.runs[name] for name in self.rules if name in self.runs}
+
     def readers(self, keys: Collection[str]) -> set[str]:
         """Return the rules that used any of these inputs."""
-        indexes = {index for index, key in enumerate(self.keys) if key in keys} if keys else set()
-        if len(indexes) > _MAX_BINARY_SEARCHES:
-            return {name for name, run in self.runs.items() if not indexes.isdisjoint(_indexes(run))}
-        return {name for index in indexes for name, run in self.runs.items() if _contains(_indexes(run), index)}
+        indexes = [index for index, key in enumerate(self.keys) if key in keys] if keys else []
+        return {name for name, run in self.runs.items() if _has_any(_bounds(run), indexes)} if indexes else set()
 
     def inputs(self, runs: Iterable[LastRun]) -> set[str]:
-        return {self.keys[index] for index in set[int]().union(*map(_indexes, runs))}
+        ranges: set[tuple[int, int]] = set()
+        for bounds in map(_bounds, runs):
+            ranges.update(zip(bounds[::2], bounds[1::2], strict=True))
+        found, done = set[str](), 0
+        for start, end in sorted(ranges):
+            found.update(self.keys[max(start, done) : end])
+            done = max(done, end)
+        return found
 
     def products(self, name: str) -> list[str]:
         """Return a rule's outputs and byproducts."""
         run = self.runs.get(name)
         return [*self.rules[name].outputs, *(run.byproducts if run else ())]
 
+    def all_products(self) -> Iterator[str]:
+        return (path for name in self.rules for path in self.products(name))
+
     def binaries(self) -> set[str]:
         """Return the files that are compiled or linked."""
         return {path for rule in self.rules.values() if not rule.is_custom for path in rule.outputs}
+
+    def targets_needing(self, paths: set[str]) -> list[str]:
+        """Return the targets whose rules make or declare these files, or none unless all are custom commands."""
+        rules = (rule for rule in self.rules.values() if not paths.isdisjoint((*rule.outputs, *rule.inputs)))
+        owners = [rule.targets for rule in rules]
+        return sorted(set[str]().union(*owners)) if all(owners) else []
 
     def replace_rules(self, new: Iterable[Rule]) -> tuple[set[str], set[str]]:
         """Replace the rules. Return the names of the changed ones, and the products of the changed and dropped ones."""
@@ -125,18 +146,22 @@ class JobMatcher:
         return named or list(found.values())
 
     def pack(self, keys: Iterable[str]) -> bytes:
-        """Return input keys as a sorted array of indexes into `BuildGraph.keys`, which gains any new keys."""
+        """Return input keys as `LastRun.inputs` holds them. `BuildGraph.keys` gains any new keys."""
         keys = set(keys)
-        for key in keys - self._indexes.keys():
+        for key in sorted(keys.difference(self._indexes)):
             self._indexes[key] = len(self._graph.keys)
             self._graph.keys.append(key)
-        return array("I", sorted(map(self._indexes.__getitem__, keys))).tobytes()
+        indexes = set(map(self._indexes.__getitem__, keys))
+        return array("I", sorted(indexes ^ {index + 1 for index in indexes})).tobytes()
 
 
-def _indexes(run: LastRun) -> memoryview:
+def _bounds(run: LastRun) -> memoryview:
     return memoryview(run.inputs).cast("I")
 
 
-def _contains(indexes: memoryview, index: int) -> bool:
-    at = bisect.bisect_left(indexes, index)
-    return at < len(indexes) and indexes[at] == index
+def _has_any(bounds: memoryview, indexes: list[int]) -> bool:
+    """Return whether a range holds one of the sorted indexes. It searches for each item of the shorter sequence."""
+    if len(indexes) < len(bounds):
+        return any(bisect.bisect_right(bounds, index) % 2 for index in indexes)
+    places = [bisect.bisect_left(indexes, bound) for bound in bounds]
+    return places[::2] != places[1::2]

@@ -15,6 +15,7 @@ from doit_cross.system.signature import fingerprint
 PROGRAM = "make"
 PACKAGE = "make"
 JOBS_BELOW = ""
+ALONE = "/fast"
 
 _OUR_MAKEFILE, _FORCE = ".doit-cross.mk", ".doit-cross-force"
 # Export each recipe's target. A nested make inherits that name, so its work is logged under the recipe.
@@ -86,7 +87,7 @@ def rules(folder: Path) -> list[Rule]:
             if recipe and not target.endswith(_CMAKES_OWN):
                 rule = _rule(folder, makefile, target, inputs[target], recipe)
                 if rule.is_custom:
-                    rule.targets = [*(found[target].targets if target in found else ()), owner]
+                    rule.targets = (*(found[target].targets if target in found else ()), owner)
                 found[target] = rule
     return list(found.values())
 
