@@ -26,9 +26,8 @@ enum Stage {
 typedef struct {
     enum Stage stage;
     uint32_t id, kill_id, stdin_id; /* the requests to answer; 0 is none */
-    bool is_answered;
+    bool is_answered, may_ask;
     pid_t pid;
-    bool may_ask;
     volatile pid_t *group; /* its entry in the guard's table; 0 once the group is empty, as its id may be reused */
     uint64_t flags, grace_ms, cores, began_us, stage_began_us, unconsumed;
     int pipes[3], start_error; /* our ends of stdin, stdout and stderr, and of a pipe for the errno of exec */

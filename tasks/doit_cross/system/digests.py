@@ -7,9 +7,10 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 
-from doit_cross.system.files import StrPath, walk
+from doit_cross.system.files import StrPath, is_within, walk
 from doit_cross.system.processes import core_count
 from doit_cross.system.store import Store
+from doit_cross.system.user_cache import user_cache_folder
 
 ABSENT = "absent"
 FOLDER = "folder"
@@ -17,7 +18,8 @@ SPECIAL = "special"
 EXECUTABLE_MARK = "+x"
 
 StatKey = tuple[int, int, int, int]
-_PARALLEL_BYTES = 8 << 20
+_LARGE = 256 << 10
+_INSTALLED = ("/usr/", "/lib/", "/lib64/", "/opt/")
 
 
 def stat_key(status: os.stat_result) -> StatKey:
@@ -60,13 +62,15 @@ class Digests:
                 digests[path], unknown[path] = "", status.st_size
             else:
                 digests[path] = FOLDER if stat.S_ISDIR(status.st_mode) else SPECIAL
-        if len(unknown) > 1 and sum(unknown.values()) > _PARALLEL_BYTES:
+        large = [path for path, size in unknown.items() if size >= _LARGE]
+        digests.update((path, self._hash(path)) for path, size in unknown.items() if size < _LARGE)
+        if len(large) > 1:  # for small files, threads only wait for one another
             from concurrent.futures import ThreadPoolExecutor
 
             with ThreadPoolExecutor(core_count()) as pool:
-                digests.update(zip(unknown, pool.map(self._hash, unknown), strict=True))
+                digests.update(zip(large, pool.map(self._hash_large, large), strict=True))
         else:
-            digests.update((path, self._hash(path)) for path in unknown)
+            digests.update((path, self._hash_large(path)) for path in large)
         return digests
 
     def cached(self, path: str, status: os.stat_result) -> str | None:
@@ -84,6 +88,21 @@ class Digests:
             old_digest, old = before[path]
             if digest == old_digest and not os.path.islink(path) and os.stat(path).st_mtime_ns != old.st_mtime_ns:
                 os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns))
+
+    def _hash_large(self, path: str) -> str:
+        """Hash an installed tool once for all of a user's checkouts. A linker's plugins alone can be 300 MB."""
+        if not path.startswith(_INSTALLED) or is_within(path, self._store.folder.parent):
+            return self._hash(path)
+        shared = Store(user_cache_folder(), lambda _: None, read_only=self._store.read_only)
+        with contextlib.suppress(OSError):
+            if (known := shared.read("digests", path, tuple[StatKey, str])) and known[0] == stat_key(os.stat(path)):
+                self._known[path], self._changed = known, True
+                return known[1]
+        digest = self._hash(path)
+        with contextlib.suppress(OSError):
+            if known := self._known.get(path):
+                shared.write("digests", path, known)
+        return digest
 
     def _hash(self, path: str) -> str:
         began = time.time_ns()
@@ -107,5 +126,6 @@ class Digests:
     def save(self) -> None:
         if self._changed:
             self._changed = False
-            kept = {path: each for path, each in list(self._known.items()) if os.access(path, os.F_OK)}
-            self._store.write("digests", "files", kept)
+            for path in [path for path in list(self._known) if not os.access(path, os.F_OK)]:
+                self._known.pop(path, None)
+            self._store.write("digests", "files", self._known)

@@ -11,12 +11,13 @@ VERSION_CONTROL = frozenset({".git", ".hg", ".svn"})
 StrPath = str | Path
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, *content: bytes) -> None:
     """Write a file so that a reader, or the run after a kill, sees either the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.getpid()}.{threading.get_ident()}.partial")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.writelines(content)
         partial.replace(path)
     except BaseException:
         partial.unlink(missing_ok=True)

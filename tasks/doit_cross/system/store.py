@@ -15,6 +15,7 @@ from doit_cross.system.files import remove, write_atomically
 
 STATE_FOLDER = ".doit-cross"
 FORMAT = 2
+_LONGEST_HEADER = 128
 T = TypeVar("T")
 
 
@@ -43,7 +44,10 @@ class Store:
         """Return a record, or None if it is missing or damaged. A damaged one is reported and removed."""
         path = self.path(kind, key)
         try:
-            header, _, body = path.read_bytes().partition(b"\n")
+            with path.open("rb", buffering=0) as file:  # a record may be large, so it is not copied
+                header = file.read(_LONGEST_HEADER).partition(b"\n")[0]
+                file.seek(len(header) + 1)
+                body = file.read()
             check, _, place = header.partition(b" in ")
             if check == _header(body):
                 return _decode(body, record_type) if place in (b"", self._place) else None
@@ -65,7 +69,7 @@ class Store:
         """Store a record. Use `only_here` if it holds absolute paths: a copy of the checkout then ignores it."""
         if not self.read_only:
             body, place = _encode(record), b" in " + self._place if only_here else b""
-            write_atomically(self.path(kind, key), b"%s%s\n%s" % (_header(body), place, body))
+            write_atomically(self.path(kind, key), _header(body), place, b"\n", body)
 
     def remove(self, kind: str, key: str | None = None) -> None:
         """Drop one record, or with no key all of a kind."""
