@@ -243,7 +243,7 @@ class Link:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 18):
                 if self.shell_v1 and inbound and data[-24:-20] == b"OPEN":  # the service's name comes apart
-                    data += source.recv(1 << 18)  # noqa: PLW2901
+                    data += source.recv(1 << 18)
                 self.flowing.wait()
                 if self.rate:
                     free_at = max(free_at, time.monotonic() - 0.005) + len(data) / self.rate
