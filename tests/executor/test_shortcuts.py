@@ -25,6 +25,11 @@ int main(int argc, char **argv) {
     case 'q': file = open(PRIVATE "/a\",\"b", O_RDONLY); break;
     case 'l': for (int i = 0; i < 50000; i++) getppid(); file = open(PRIVATE "/secret.txt", O_RDONLY); break;
     case 'n': return !access(PRIVATE "/neon", F_OK);
+    case 'p': return !access(PRIVATE "/aarch64/libbad.so", F_OK);
+    case 'h': if (!unlink(PRIVATE "/hang-once")) pause(); return 0;
+    case '3': return fcntl(3, F_GETFD) != -1;
+    case 's': symlink("sub", "link"); rename("link", "moved");
+      file = open("moved/linked.txt", O_RDONLY); unlink("moved"); break;
     case 'f': if (!unlink(PRIVATE "/trap-once")) __builtin_trap(); return 0;
     case 't':
       pthread_create(&thread, 0, is_good, (void *)(long)open(PRIVATE "/secret.txt", O_RDONLY));
@@ -36,9 +41,15 @@ int main(int argc, char **argv) {
 TESTS = """
     add_executable(odd odd.c)
     target_compile_definitions(odd PRIVATE PRIVATE="${CMAKE_SOURCE_DIR}/private")
-    foreach(way descriptor closes quote thread long neon flaky)
+    foreach(way descriptor closes quote thread long neon flaky plugin hangs 3)
       add_test(NAME ${way} COMMAND odd ${way})
     endforeach()
+    set_tests_properties(hangs PROPERTIES TIMEOUT 3)
+    add_test(NAME link_in COMMAND odd symlink WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/many)
+    add_executable(shell shell.c)
+    add_test(NAME shell COMMAND shell)
+    target_compile_definitions(shell PRIVATE BUILD="${CMAKE_BINARY_DIR}")
+    probe(simple say hello)
     probe(plain read @secret.txt good absent @marker)
     foreach(way reads probes lists writes_below)
       add_test(NAME ${way} COMMAND switch ${way} WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/many)
@@ -61,16 +72,16 @@ int main(int argc, char **argv) {
   return count != 3;
 }
 """
-READERS = {"plain", "descriptor", "closes", "quote", "thread", "long"}
+READERS = {"plain", "descriptor", "closes", "quote", "thread", "long", "link_in"}
 IN_MANY = "--test_name=reads,probes,lists,writes_below"
-GOOD = {"private/secret.txt": "good", 'private/a","b': "good"}
+GOOD = {"private/secret.txt": "good", 'private/a","b': "good", "many/sub/linked.txt": "good"}
 
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
     top = tmp_path_factory.mktemp("shortcuts")
     files = {"odd.c": ODD, "switch.c": f"#define USES_FOLDER 0\n{SWITCH}", **{f"many/sub/{n}": "" for n in range(250)}}
-    checkout = probes(top / "project", TESTS, files=files | GOOD)
+    checkout = probes(top / "project", TESTS, files=files | GOOD | {"shell.c": "int main(void) { return 0; }"})
     (top / "strace").write_text(f'#!/bin/sh\necho "$*" >>{top}/straced\nexec {shutil.which("strace")} "$@"\n')
     (top / "strace").chmod(0o755)
     checkout.env |= {"PATH": f"{top}:{os.environ['PATH']}"}
@@ -91,13 +102,13 @@ def test_whatever_traced_a_test_an_edit_to_what_it_read_reruns_it(checkout):
 
 
 def test_a_short_plain_test_needs_no_strace_and_one_with_threads_keeps_it(checkout):
-    log, words = checkout.root.parent / "straced", ("test_arm", "--test_name=plain,thread", "--rerun")
+    log, words = checkout.root.parent / "straced", ("test_arm", "--test_name=simple,thread", "--rerun")
     for _ in range(10):  # on a busy machine, no test is short
         log.write_text("")
         checkout.doit(*words)
-        if "plain.trace" not in log.read_text():
+        if "simple.trace" not in log.read_text():
             break
-    assert "plain.trace" not in log.read_text()
+    assert "simple.trace" not in log.read_text()
     assert log.read_text().count("thread.trace") == 1
 
 
@@ -112,12 +123,33 @@ def test_a_test_that_comes_to_use_its_large_working_folder_finds_it_whole(checko
     assert verdicts == {"reads": "passed", "probes": "failed", "lists": "passed", "writes_below": "passed"}
 
 
-def test_a_path_that_only_looks_like_the_loaders_search_counts(checkout):
-    checkout.doit("test_arm", "--test_name=neon")
-    (checkout.root / "private/neon").mkdir()
-    verdicts = checkout.doit("test_arm", "--test_name=neon", code=1).verdicts
-    (checkout.root / "private/neon").rmdir()
-    assert verdicts == {"neon": "failed"}
+@pytest.mark.parametrize(("name", "path"), [("neon", "neon/file"), ("plugin", "aarch64/libbad.so")])
+def test_a_path_that_only_looks_like_the_loaders_search_counts(checkout, name, path):
+    checkout.doit("test_arm", f"--test_name={name}")
+    checkout.write({f"private/{path}": ""})
+    verdicts = checkout.doit("test_arm", f"--test_name={name}", code=1).verdicts
+    shutil.rmtree((checkout.root / "private" / path).parent)
+    assert verdicts == {name: "failed"}
+
+
+def test_a_test_that_qemus_trace_has_failed_gets_strace_from_then_on(tmp_path):
+    files = {"three.c": '#include <fcntl.h>\nint main(void) { return open("/dev/null", O_RDONLY) != 3; }'}
+    checkout = probes(tmp_path, "add_executable(three three.c)\nadd_test(NAME three COMMAND three)", files=files)
+    verdicts = [checkout.doit("test_arm", "--rerun", code=None).verdicts["three"] for _ in range(5)]
+    assert verdicts.count("passed") >= 4
+
+
+def test_a_hang_is_not_hidden_by_a_second_run(checkout):
+    checkout.doit("test_arm", "--test_name=hangs", "--rerun")
+    checkout.write({"private/hang-once": ""})
+    assert checkout.doit("test_arm", "--test_name=hangs", "--rerun", code=1).verdicts == {"hangs": "timeout"}
+
+
+def test_a_short_test_that_comes_to_start_a_program_has_that_traced(checkout):
+    checkout.doit("test_arm", "--test_name=shell", "--rerun")
+    checkout.write({"shell.c": '#include <stdlib.h>\nint main(void) { return !!system("mkdir " BUILD "/out"); }'})
+    for flags in ((), ("--rerun",)):
+        assert checkout.doit("test_arm", "--test_name=shell", *flags).verdicts == {"shell": "passed"}
 
 
 def test_a_trap_is_not_hidden_by_a_second_run(checkout):

@@ -370,6 +370,21 @@ def test_news_from_a_target_that_always_runs_reaches_what_was_not_built_with_it(
         assert built(project) == "tuesday"
 
 
+def test_a_file_from_a_target_that_always_runs_is_found_by_a_checked_glob(tmp_path):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as outside:
+        lists = (
+            "file(GLOB found CONFIGURE_DEPENDS ${CMAKE_BINARY_DIR}/*.bad)\n"
+            'if(found)\nmessage(FATAL_ERROR "a bad file")\nendif()\n'
+            f'add_custom_target(it ALL sh -c "test ! -s {outside.name} || touch new.bad" VERBATIM)\n'
+        )
+        project = project_with(tmp_path, lists, generator="Unix Makefiles")
+        project.doit("build")
+        project.doit("build")
+        Path(outside.name).write_text("now")
+        project.doit("build", code=None)  # as with plain Make, the glob is checked before the target runs
+        assert "a bad file" in project.doit("build", code=1).output
+
+
 def test_a_target_that_is_run_alone_may_still_fail(tmp_path):
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as outside:
         project = project_with(

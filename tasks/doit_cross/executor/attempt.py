@@ -16,7 +16,7 @@ from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.devices.base import Device, ProcessExit, Sandbox
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.frameworks import FrameworkReport, is_plain_run
-from doit_cross.executor.inputs.collect import TestInputs
+from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.inputs.launch import (
     NoLeakChecks,
     can_map_paths,
@@ -61,6 +61,9 @@ class Attempt(Struct, frozen=True):
     """Whether the test is a script that started no target program."""
     met_stale_files: bool = False
     """Whether the test used stale files. They have now been removed, and the test must run again."""
+    was_cut_off: bool = False
+    """Whether we ended the test because qemu's trace grew too long."""
+    spared_strace: bool = False
     wants_strace: bool = False
     """Whether qemu's own trace fell short, so that the test must run again."""
 
@@ -91,7 +94,7 @@ def attempt(
     collector, test = cache.collector, inputs.test
     has_qemu_trace = place.device.info.kind == "qemu" and not test.on_host
     may_trace = inputs.sees_host_files and collector.marks_in(inputs).isdisjoint(TRACES_ITSELF)
-    is_shortcut = may_trace and has_qemu_trace and spares_strace
+    is_shortcut = may_trace and has_qemu_trace and spares_strace and not _may_start_programs(collector, inputs)
     strace = cache.strace if may_trace and not is_shortcut else ()
     stale = StaleFiles(collector, cache.passes, test) if inputs.sees_host_files else None
     if stale and not (strace or has_qemu_trace):
@@ -112,7 +115,9 @@ def attempt(
             done, output = run(log, ())
     met_stale_files = bool(stale and done.accesses and stale.remove_accessed(done.accesses))
     wants_strace = is_shortcut and _is_too_much_for_qemu(done)
-    return replace(done, began_ns=began_ns, met_stale_files=met_stale_files, wants_strace=wants_strace)
+    return replace(
+        done, began_ns=began_ns, met_stale_files=met_stale_files, spared_strace=is_shortcut, wants_strace=wants_strace
+    )
 
 
 def _run(
@@ -183,6 +188,7 @@ def _run(
                 background_processes.push(serving.pop_all())
             if launcher and launcher.output_copy:
                 output.search_for_evidence(launcher.output_copy)
+            was_cut_off = is_shortcut and end.timed_out and bool(_cut_off(trace))
     finally:  # what an interrupted test wrote is on record too
         accesses = _read_trace(
             cache, test, trace, launch.cwd, () if strace else emulator, launcher.accesses if launcher else {}
@@ -213,6 +219,7 @@ def _run(
         asked_for=asked_for,
         starts_programs=test.on_host or bool(accesses and accesses.exec_calls > 1),
         host_only=host_only,
+        was_cut_off=was_cut_off,
     )
     return done, output
 
@@ -228,11 +235,19 @@ def _may_be_tracer_fault(done: Attempt, output: Output) -> bool:
 
 
 def _is_too_much_for_qemu(done: Attempt) -> bool:
-    """Return whether to run again under strace. A failure stands, unless tracing was cut short and may be its cause."""
+    """Return whether to run again under strace. A failure stands, unless qemu's trace may be its cause."""
     seen = done.accesses
-    if not (seen and seen.has_ended):
+    if seen is None or seen.met_trace or done.was_cut_off:
         return True
-    return done.verdict.status not in FAILURES and (seen.has_threads or not seen.is_complete)
+    if done.verdict.status in FAILURES:
+        return done.end.code is not None and not (seen.has_ended or seen.has_threads)  # it closed the trace
+    return seen.has_threads or not seen.is_complete
+
+
+def _may_start_programs(collector: InputCollector, inputs: TestInputs) -> bool:
+    """Return whether a test may have children, which qemu's trace would not follow. A static program has no marks."""
+    program = collector.binary(inputs.test.argv[0])
+    return not (program and program.interpreter and collector.marks_in(inputs).isdisjoint(STARTS_PROGRAMS))
 
 
 def _read_trace(

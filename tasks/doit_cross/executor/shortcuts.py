@@ -14,7 +14,9 @@ class Shortcuts(Struct, frozen=True, omit_defaults=True):
 
     is_short: bool = False
     needs_strace: bool = False
-    """Whether qemu's own trace has ever missed something that the test did."""
+    """Whether qemu's own trace has ever missed something that the test did, or may have made it fail."""
+    failed_as: str = ""
+    """The test's signature, if it has just failed under qemu's trace. A pass with the same one suspects the trace."""
     spares_working_folder: bool = False
     """Whether it used none of the files in its working folder. They are then left out, if they are many."""
 

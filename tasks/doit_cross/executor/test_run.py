@@ -27,6 +27,7 @@ from doit_cross.model.errors import Failed
 from doit_cross.model.results import DEVICE_LOG, FAILURES, TestResult
 from doit_cross.system.files import display_path
 from doit_cross.system.secrets import redact
+from doit_cross.system.signature import fingerprint
 
 
 class GroupState(Struct):
@@ -182,7 +183,7 @@ class TestRun(Struct, frozen=True, kw_only=True):
         state.failed.update([name] if has_failed else [])
         devices = {self.info.name, *["local"] * self.test.on_host}
         self.staging.passes.record(
-            result, signed if is_cached else None, uncached, devices, self._next_shortcuts(run_result)
+            result, signed if is_cached else None, uncached, devices, self._next_shortcuts(run_result, entries)
         )
         return result
 
@@ -210,15 +211,17 @@ class TestRun(Struct, frozen=True, kw_only=True):
             return True
         return self.staging.traced.uses_working_folder(done.accesses, self.sandbox.path, self.inputs)
 
-    def _next_shortcuts(self, run_result: TestRunResult) -> Shortcuts | None:
+    def _next_shortcuts(self, run_result: TestRunResult, entries: dict[str, str]) -> Shortcuts | None:
         """Return the shortcuts for the test's next run. A run on a phone or board says nothing about them."""
-        last, folder = run_result.last, self.inputs.watched_folder
+        last, folder, old = run_result.last, self.inputs.watched_folder, self.shortcuts
         if not self.inputs.sees_host_files:
             return None
         is_plain = run_result.verdict.status == "passed" and not (self.state.is_shared or self.has_missed_files)
         return Shortcuts(
             is_short=is_plain and last.end.seconds < SHORT_SECONDS and not last.starts_programs,
-            needs_strace=self.shortcuts.needs_strace,
+            needs_strace=old.needs_strace
+            or (is_plain and bool(old.failed_as) and old.failed_as == fingerprint(entries)),
+            failed_as=fingerprint(entries) if last.spared_strace and run_result.verdict.status in FAILURES else "",
             spares_working_folder=is_plain and folder is not None and not self._needs_working_folder(last),
         )
 

@@ -1,4 +1,4 @@
-"""Judging a test from its exit status and output, by CTest's rules and two stricter ones."""
+"""Judging a test from its exit status and output, by CTest's rules and a few stricter ones."""
 
 import re
 from typing import NamedTuple

@@ -158,7 +158,8 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         alone = build_tool(self.build.settings.cmake.generator).ALONE
         always = {name: codemodel.targets.get(name) for name in snapshot.always_run_targets}
         are_custom = always and all(each and each.type == "UTILITY" for each in always.values())
-        if not (alone and are_custom) or snapshot.needs_whole_build:
+        checks_globs = (self.build.folder / "CMakeFiles/VerifyGlobs.cmake").exists()  # only the whole build does
+        if not (alone and are_custom) or snapshot.needs_whole_build or checks_globs:
             return None
         names = self._needed_custom_targets(context, codemodel, set(always))
         return [name + alone for name in sorted(names, key=lambda name: len(codemodel.built_by([name])))]

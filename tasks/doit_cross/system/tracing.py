@@ -27,11 +27,18 @@ _NAMES_A_FILE = re.compile(
     rb"|mknod.*|truncate.*|unlink.*|rename.*|(sym)?link(at)?|l?ch(mod|own).*|fch(mod|own)at.*|f?utime.*"
     rb"|l?(get|set|list|remove)xattr|inotify_add_watch|name_to_handle_at|bind|socketcall|io_uring.*|clone.*|v?fork"
 )
+_MEETS_TRACE = re.compile(
+    rb"\b(close|dup.?|fcntl|f?stat\w*|newfstatat|ioctl|p?(read|write)v?|_?l?lseek)(64)?\(3[,)]|dup.\(\d+,3[,)]|close_range"
+    rb'|"/(dev|proc/\w+)/fd'
+)
+_TRACE_MET = b"descriptor 3"
 _NAMES_NO_FILE = (b"293", b"398", b"435")
 """rseq on both kinds of ARM, and clone3, which qemu prints as unknown and refuses."""
 _MISSING = re.compile(rb'(?:AT_FDCWD(?:<(/[^>\\]*)>)?, ?)?"(/[^"\\]*)",[^"]*\) = -1 (?:ENOENT|errno=2) [^"]*')
 _PROBE_CALLS = re.compile(rb"(new|f)*l?stat(at|x)?(64)?|f?access(at2?)?|readlink(at)?|chdir")
 _WRITE_CALLS = re.compile(rb"creat|mkdir(at)?|mknod(at)?|truncate(64)?|unlink(at)?|rmdir")
+_ON_LINK_ITSELF = re.compile(rb"unlink|rename|(sym|read)?link|mk|rmdir")
+_MOST_LINKS = 40
 _MOVE_CALLS = re.compile(rb"rename(at2?)?|(sym)?link(at)?")
 _real_path = functools.cache(os.path.realpath)
 
@@ -70,14 +77,18 @@ class FileAccesses:
         """Whether qemu's trace is of several threads or processes, whose lines may be mixed."""
         self.has_ended = True
         """Whether qemu's trace goes on to the program's end."""
+        self.met_trace = False
+        """Whether the program used or looked for descriptor 3, which qemu's trace takes."""
         self._cwd = cwd
         self._cwds: dict[bytes, str] = {}
+        self._links: dict[str, str] = {}
+        """The target of each symbolic link that the command has made."""
 
     def read_strace(self, lines: Iterable[bytes], elsewhere: Mapping[int, "FileAccesses"] | None = None) -> None:
         """Add the accesses in an strace log. `elsewhere` holds those that a device made on behalf of a process."""
         elsewhere = dict(elsewhere or {})
         for process, call, rest in _whole_calls(lines):
-            if missing := _missing_file(call, rest):
+            if not self._links and (missing := _missing_file(call, rest)):
                 self.missing.add(missing[1])
                 if missing[0]:
                     self._cwds[process] = self._cwd = missing[0]
@@ -101,8 +112,10 @@ class FileAccesses:
         line = b""
         for line in lines:
             for call, rest, missing in _qemu_calls(line.partition(b" ")[2]):
-                if missing:
+                if missing and not self._links:
                     self.missing.add(missing)
+                elif call == _TRACE_MET:
+                    self.met_trace = True
                 elif call.startswith((b"clone", b"fork", b"vfork")):
                     self.has_threads = True
                 elif (names := _qemu_paths(call, rest)) is None:
@@ -139,6 +152,11 @@ class FileAccesses:
         flags, _, result = rest.rpartition(b") = ")
         has_failed = result.startswith(b"-1")
         flags = flags.rpartition(b'"')[2]
+        if self._links:
+            paths = [self._through_links(each, is_followed=not _ON_LINK_ITSELF.match(call)) for each in paths]
+            path = paths[0]
+        if not has_failed and (call.startswith(b"symlink") or path in self._links):
+            self._note_link(call, rest, paths)
         if call.startswith(b"open"):
             self._open(path, flags, has_failed)
         elif call.startswith(b"execve"):
@@ -160,6 +178,21 @@ class FileAccesses:
             self.written.update(paths if call.startswith(b"rename") else paths[1:])
         else:
             self.named.update(paths)
+
+    def _note_link(self, call: bytes, rest: bytes, paths: list[str]) -> None:
+        if call.startswith(b"symlink") and paths[1:]:
+            self._links[paths[1]] = _joined(os.path.dirname(paths[1]), _paths_in(rest)[0][2] or ".")
+        elif call.startswith((b"unlink", b"rename")):
+            self._links.update(dict.fromkeys(paths[1:], self._links.pop(paths[0])))
+
+    def _through_links(self, path: str, *, is_followed: bool) -> str:
+        """Return where a path leads through the command's own links, which may be gone by now."""
+        for _ in range(_MOST_LINKS):
+            ends = [at for at, sign in enumerate(path) if sign == "/"] + [len(path)] * is_followed
+            if (end := next((end for end in ends if path[:end] in self._links), None)) is None:
+                break
+            path = self._links[path[:end]] + path[end:]
+        return path
 
     def _open(self, path: str, flags: bytes, has_failed: bool) -> None:
         if b"O_TMPFILE" in flags:
@@ -211,7 +244,7 @@ def _missing_file(call: bytes, rest: bytes) -> tuple[str, str] | None:
 @functools.lru_cache(4096)
 def _qemu_calls(line: bytes) -> list[tuple[bytes, bytes, str]]:
     """Return the calls in a line that may name a file, each with its path if that is simply missing."""
-    return [
+    return [(_TRACE_MET, b"", "")] * bool(_MEETS_TRACE.search(line)) + [
         (call, rest, (_missing_file(call, rest) or ("", ""))[1])
         for call, rest in _QEMU_CALL.findall(line)
         if _NAMES_A_FILE.fullmatch(call) or (call.startswith(b"Unknown") and not rest.startswith(_NAMES_NO_FILE))

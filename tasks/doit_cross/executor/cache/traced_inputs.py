@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from doit_cross.elf.binary import machine_number
 from doit_cross.elf.variables import InheritedVariables
@@ -25,6 +26,7 @@ _NO_INPUT = re.compile(
 )
 _C_LIBRARY = re.compile(r"(libc|ld)[-.]")
 _LOADERS_GUESS = re.compile(r"/(tls|atomics|aarch64|v7l|neon|vfp|x86.64(-v.)?|haswell|avx512_1)$")
+_dirname = functools.lru_cache(4096)(os.path.dirname)
 
 
 class TracedInputs:
@@ -41,7 +43,7 @@ class TracedInputs:
         self._path = functools.cache(lambda key: os.path.normpath(os.path.join(self._root, key)))
         # Every test meets the same hundred paths of qemu and the loader.
         self._is_input = functools.cache(self._may_be_input)
-        self._searched_folder = functools.lru_cache(4096)(self._is_only_searched)
+        self._search_kind = functools.lru_cache(4096)(self._kind_of_search)
         self._machine = functools.lru_cache(4096)(lambda path, digest: machine_number(path))
         self._content_key = functools.lru_cache(4096)(collector.content_key)
 
@@ -60,8 +62,12 @@ class TracedInputs:
 
     def drop_search_attempts(self, accesses: FileAccesses) -> None:
         """Forget the dozens of places where the loader tried each library, and qemu's tries in the sysroot."""
-        tried = {path: folder for path in accesses.missing if (folder := self._searched_folder(path)) is not None}
-        accesses.probed.difference_update(tried, accesses.missing.intersection(tried.values()))
+        kinds = {path: self._search_kind(path) for path in accesses.missing}
+        # A missing folder stands for the libraries that were tried in it, as those may be a test's own plugins.
+        guesses = {path for path, kind in kinds.items() if kind == "guess" and os.path.dirname(path) in kinds}
+        system = {path for path, kind in kinds.items() if kind == "system"}
+        folders = (kinds.keys() & map(_dirname, system)).difference(map(_dirname, guesses))
+        accesses.probed.difference_update(guesses, system, folders)
 
     def uses_working_folder(self, accesses: FileAccesses, sandbox: str, inputs: TestInputs) -> bool:
         """Return whether a test could have told if its working folder had held only its other inputs."""
@@ -246,11 +252,11 @@ class TracedInputs:
             return False
         return (self._context.path_map.is_inside(path) and "/__pycache__" not in path) or not _NO_INPUT.match(path)
 
-    def _is_only_searched(self, path: str) -> str | None:
-        """Return the folder of a missing path that is only a search attempt, or else None."""
+    def _kind_of_search(self, path: str) -> Literal["system", "guess", ""]:
+        """Tell whether a missing path is a try for the system's own files, or for a library in a folder for a CPU."""
         toolchain, (folder, name) = self._context.toolchain, os.path.split(path)
-        if name in toolchain.system_libraries or (".so" in name and _LOADERS_GUESS.search(folder)):
-            return folder
         sysroot = toolchain.sysroot
         is_in_sysroot = sysroot and sysroot.name and is_within(path, sysroot)
-        return "" if is_in_sysroot and not self._context.path_map.is_inside(path) else None
+        if name in toolchain.system_libraries or (is_in_sysroot and not self._context.path_map.is_inside(path)):
+            return "system"
+        return "guess" if ".so" in name and _LOADERS_GUESS.search(folder) else ""
