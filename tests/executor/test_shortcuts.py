@@ -139,6 +139,26 @@ def test_a_test_that_qemus_trace_has_failed_gets_strace_from_then_on(tmp_path):
     assert verdicts.count("passed") >= 4
 
 
+def test_a_missing_folder_in_the_search_path_stays_an_input(tmp_path):
+    """The loader tries it for a system library first, and never again in that run."""
+    tests = """
+        add_executable(alone alone.c)
+        target_link_options(alone PRIVATE -Wl,-rpath,${CMAKE_SOURCE_DIR}/later)
+        add_test(NAME alone COMMAND alone)
+    """
+    checkout = probes(tmp_path, tests, files={"alone.c": "int main(void) { return 0; }"})
+    checkout.doit("test_arm")
+    checkout.write({"later/libc.so.6": "not a library, and long enough for the loader to read its header whole" * 20})
+    assert checkout.doit("test_arm", code=1).verdicts == {"alone": "failed"}
+
+
+def test_a_file_that_replaces_a_link_no_longer_leads_to_its_target():
+    calls = ['symlink("data","cur")', 'rename("new","cur")', 'open("cur",O_WRONLY)', 'open("data",O_RDONLY)']
+    accesses = FileAccesses("/work")
+    accesses.read_qemu([f"7 {call} = 0\n".encode() for call in calls], "/sysroot")
+    assert "/work/data" in accesses.read - accesses.written
+
+
 def test_a_hang_is_not_hidden_by_a_second_run(checkout):
     checkout.doit("test_arm", "--test_name=hangs", "--rerun")
     checkout.write({"private/hang-once": ""})

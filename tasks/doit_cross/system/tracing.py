@@ -155,7 +155,7 @@ class FileAccesses:
         if self._links:
             paths = [self._through_links(each, is_followed=not _ON_LINK_ITSELF.match(call)) for each in paths]
             path = paths[0]
-        if not has_failed and (call.startswith(b"symlink") or path in self._links):
+        if not has_failed and (self._links or call.startswith(b"symlink")):
             self._note_link(call, rest, paths)
         if call.startswith(b"open"):
             self._open(path, flags, has_failed)
@@ -183,7 +183,9 @@ class FileAccesses:
         if call.startswith(b"symlink") and paths[1:]:
             self._links[paths[1]] = _joined(os.path.dirname(paths[1]), _paths_in(rest)[0][2] or ".")
         elif call.startswith((b"unlink", b"rename")):
-            self._links.update(dict.fromkeys(paths[1:], self._links.pop(paths[0])))
+            target, *_ = [self._links.pop(path, None) for path in paths]
+            if target:
+                self._links.update(dict.fromkeys(paths[1:], target))
 
     def _through_links(self, path: str, *, is_followed: bool) -> str:
         """Return where a path leads through the command's own links, which may be gone by now."""

@@ -64,10 +64,10 @@ class TracedInputs:
         """Forget the dozens of places where the loader tried each library, and qemu's tries in the sysroot."""
         kinds = {path: self._search_kind(path) for path in accesses.missing}
         # A missing folder stands for the libraries that were tried in it, as those may be a test's own plugins.
-        guesses = {path for path, kind in kinds.items() if kind == "guess" and os.path.dirname(path) in kinds}
+        guesses = {path for path, kind in kinds.items() if kind == "guess" and _dirname(path) in kinds}
         system = {path for path, kind in kinds.items() if kind == "system"}
         folders = (kinds.keys() & map(_dirname, system)).difference(map(_dirname, guesses))
-        accesses.probed.difference_update(guesses, system, folders)
+        accesses.probed.difference_update(guesses, system, (each for each in folders if _LOADERS_GUESS.search(each)))
 
     def uses_working_folder(self, accesses: FileAccesses, sandbox: str, inputs: TestInputs) -> bool:
         """Return whether a test could have told if its working folder had held only its other inputs."""
