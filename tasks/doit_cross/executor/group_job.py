@@ -68,7 +68,7 @@ class GroupJob(Job):
         """
         self.observed: dict[str, str] = {}
         """The signature entries for the files that its tests asked for during the build."""
-        self._suite, self._on_outcome = suite, on_outcome
+        self._suite, self._session, self._on_outcome = suite, cache.session, on_outcome
         self._outcomes: dict[str, Outcome] = {}
         self._runs: list[dict[str, Outcome]] = [{}]
         """The outcomes of each time that `--repeat` has run the group."""
@@ -118,7 +118,7 @@ class GroupJob(Job):
                     self._is_void = self._on_outcome is None
                 if (edits := edits + 1) == _MOST_EDITS or self._is_void:
                     raise Unavailable(f"{changed} keeps changing, or cannot be read", "check that file") from None
-                self.cache = ResultCache(self.cache.session, self.cache.test_list)
+                self.cache = ResultCache(self._session, self.cache.test_list)
 
     def give_up(self, error: CrossError) -> None:
         if len(self._runs) < self.repeat:  # a test that has passed so far still lacks a run
@@ -149,7 +149,7 @@ class GroupJob(Job):
         """Yield the runs. Consecutive tests share a sandbox, and files are copied to this host for a host program."""
         earlier = (each.result for run in self._runs for each in run.values())
         state.failed_before = {result.name for result in earlier if result.status != "passed"}
-        outputs, names = self.cache.session.service(TestOutputs), [test.name for test in self.tests]
+        outputs, names = self._session.service(TestOutputs), [test.name for test in self.tests]
         if self._on_outcome:  # else the build is still running
             outputs.remove(outputs.left_by(names), self.cache.context.output_areas)
         _sandboxed_inputs(self.cache, self.tests, device.info)  # signed before any of them writes
@@ -159,9 +159,7 @@ class GroupJob(Job):
             if tests is not stretches[0]:
                 # Files that earlier tests wrote are staged but not hashed; those tests' fingerprints cover them.
                 state.on_host.made |= outputs.left_by(names) & outputs.from_this_run
-                staging = ResultCache(
-                    self.cache.session, staging.test_list, sorted(state.on_host.made), earlier=self.cache
-                )
+                staging = ResultCache(self._session, staging.test_list, sorted(state.on_host.made), earlier=self.cache)
             all_inputs = _sandboxed_inputs(staging, tests, device.info)
             shortcuts = self.lookup.shortcuts
             spared = all_inputs[0].watched_folder if all_inputs and shortcuts.spares_working_folder else None
@@ -206,15 +204,13 @@ class GroupJob(Job):
             test_run.state.uncached.add(test.name)
             self._report(not_run(self._suite, test.name, error))
             return
-        log = log_path(self.cache.session, self._suite.build, device, test.name)
+        log = log_path(self._session, self._suite.build, device, test.name)
         run_result = test_run.run(log, self.retries)
         if not self._on_outcome:
             self.observed |= run_result.observed or {}
         if run_result.last.host_only and device != "local":
             device = "local"
-            log = _move_logs(
-                log, log_path(self.cache.session, self._suite.build, device, test.name), run_result.attempts
-            )
+            log = _move_logs(log, log_path(self._session, self._suite.build, device, test.name), run_result.attempts)
         elif test.on_host and not run_result.last.host_only:
             entries |= self.cache.launcher_entries(test, test_run.info)
         later = itertools.dropwhile(test.name.__ne__, (each.name for each in self.group.tests))
@@ -231,14 +227,12 @@ class GroupJob(Job):
         if self.repeat > 1 and run_result.verdict.status != "passed":  # the next run would overwrite it
             log = _move_logs(log, log.with_suffix(f".run{len(self._runs)}.log"), run_result.attempts)
         result = result_of(self._suite, test.name, device, run_result.verdict.status)
-        result = replace(
-            result, log=display_path(log, self.cache.session.root), reason=str(self.lookup.reasons[test.name])
-        )
+        result = replace(result, log=display_path(log, self._session.root), reason=str(self.lookup.reasons[test.name]))
         self._report(Outcome(test_run.record_result(run_result, entries, result)))
         self.cache.passes.remember(self.cache.inputs_of(test, test_run.info).folders)
 
     def _too_many_failures(self) -> Failed | None:
-        is_reached = self.maxfail and self.cache.session.failures >= self.maxfail
+        is_reached = self.maxfail and self._session.failures >= self.maxfail
         return Failed(f"--maxfail={self.maxfail} was reached before its turn") if is_reached else None
 
     def _has_little_data(self, inputs: TestInputs) -> bool:
@@ -267,7 +261,7 @@ class GroupJob(Job):
                 failed.add(name)
                 self._report(not_run(self._suite, name, Failed(f"it needs {broken[0]}, which did not pass")))
             else:
-                self._report(cached_outcome(self.cache.session, self._suite, name, *self.lookup.cached[name]))
+                self._report(cached_outcome(self._session, self._suite, name, *self.lookup.cached[name]))
 
     def _report(self, outcome: Outcome) -> None:
         """Note a test's outcome, and report the test if it is not to run again.

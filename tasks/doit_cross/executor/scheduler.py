@@ -246,9 +246,8 @@ class Scheduler:
     def _fail_unrunnable(self) -> None:
         if self._is_closed:
             self._withdraw(self._waiting.matching(), Cancelled("the run ended"))
-        for job in (
-            list(self._waiting.matching(lambda job: self._lost.keys() >= set(job.devices))) if self._lost else ()
-        ):
+        stranded = self._waiting.matching(lambda job: self._lost.keys() >= set(job.devices)) if self._lost else ()
+        for job in list(stranded):
             self._withdraw([job], Cancelled("interrupted") if cancelled.is_set() else self._lost[job.devices[-1]])
         self._changed.notify_all()
 

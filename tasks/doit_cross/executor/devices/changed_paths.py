@@ -11,7 +11,6 @@ from typing import Any, Protocol
 _EVENTS = 0xFCE
 """inotify's mask for all that changes a file or a folder. The agent uses the same."""
 _EVENT = struct.Struct("<iIII")
-_OVERFLOW = -1
 
 
 class Inotify(Protocol):
@@ -50,7 +49,7 @@ class ChangedPaths:
             number, _, _, size = _EVENT.unpack_from(events, at)
             at += _EVENT.size + size
             name = os.fsdecode(events[at - size : at].rstrip(b"\0"))
-            path = "" if number == _OVERFLOW else self._paths.get(number, "")
+            path = self._paths.get(number, "")  # an overflow has no watch
             changed.add(f"{path}/{name}".strip("/"))
         return changed
 
