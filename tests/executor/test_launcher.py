@@ -207,6 +207,25 @@ def test_a_users_file_that_a_program_changes_on_the_device_is_kept(tmp_path, pho
     assert {path.read_text() for path in project.root.glob(".doit-cross-saved/*.saved")} == {"my notes", "my draft"}
 
 
+def test_a_users_files_are_safe_behind_links(tmp_path, phone):
+    script = """
+        mkdir scratch
+        ln -s "$1/models" scratch/models
+        ./tool cat scratch/models/net
+        ./tool remove_both scratch/models/net scratch/models
+        test ! -L scratch/models
+        ln -s "$1/notes.txt" soft
+        ln "$1/draft.txt" hard
+        ./tool copy "$1/data/one.txt" soft
+        ./tool copy "$1/data/one.txt" hard
+    """
+    project = tools(tmp_path / "project", scripts={"links": script})
+    project.write({"models/net": "my model", "notes.txt": "my notes", "draft.txt": "my draft"})
+    project.doit("test_arm", f"--device={phone.spec}")
+    assert (project.root / "models/net").read_text() == "my model"
+    assert {path.read_text() for path in project.root.glob(".doit-cross-saved/*.saved")} == {"my notes", "my draft"}
+
+
 def test_a_time_limit_ends_a_scripts_program_on_the_device(tmp_path, phone):
     project = tools(
         tmp_path / "project", "set_tests_properties(hangs PROPERTIES TIMEOUT 2)", {"hangs": "./tool serve up"}

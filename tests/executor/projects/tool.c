@@ -44,6 +44,7 @@ int main(int argc, char **argv) {
   if (IS("cat")) return copy(argc > 2 ? fopen(argv[2], "r") : stdin, stdout);
   if (IS("copy")) return copy(fopen(argv[2], "r"), fopen(argv[3], "w"));
   if (IS("remove")) return remove(argv[2]);
+  if (IS("remove_both")) return remove(argv[2]) || remove(argv[3]);
   if (IS("mkdir")) return mkdir(argv[2], 0777);
   if (IS("load")) return ask(argv[2]);
   if (IS("system")) return status_of(system(argv[2]));

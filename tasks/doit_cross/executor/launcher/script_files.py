@@ -28,6 +28,8 @@ class ScriptFiles(SharedFiles):
         self._in_step = sandbox.snapshot()
         """The stat key of each path in the sandbox, from when it was last the same as on the host."""
         self._last_seen: dict[str, str] = {}
+        self._pulled: dict[str, str] = {}
+        """The digest of each file that came back, by its real path."""
 
     def answer(self, test: TestSpec, accesses: FileAccesses, question: str) -> str:
         """Send what a question asks for. No path is settled, since the script may still create it."""
@@ -67,7 +69,7 @@ class ScriptFiles(SharedFiles):
             changed -= {place for place in changed if only_settled and now[place] != earlier.get(place)}
             # A file that has become a folder, or the reverse, must go first.
             retyped = {p for p in changed & self._in_step.keys() if FOLDER_KEY in (now[p], self._in_step[p])}
-            self._delete(accesses, retyped | (self._in_step.keys() - now.keys()))
+            self._delete(accesses, retyped | (self._in_step.keys() - now.keys()), is_final=not only_settled)
             for place in sorted(changed):
                 self._in_step[place] = now[place]
                 if (path := self._on_host(place)) and self._pull(place, path, is_folder=now[place] == FOLDER_KEY):
@@ -103,9 +105,15 @@ class ScriptFiles(SharedFiles):
             self._in_step.pop(place, None)
 
     def _is_users(self, path: str) -> bool:
-        """Return whether a file was there before the test, and is not the build's."""
-        is_new = changed_since(path, self._began_ns)
-        return os.path.isfile(path) and not is_new and not self._context.is_in_build_folder(path)
+        """Return whether a real path is a file that neither the build nor this test made."""
+        if not os.path.isfile(path) or self._pulled.get(path) == self._context.session.digests.of(path):
+            return False
+        if os.stat(path).st_nlink > 1:
+            return True
+        named = self._context.respelled(path)
+        if self._path_map.is_inside(named):
+            return not self._context.is_in_build_folder(named)
+        return not changed_since(path, self._began_ns)
 
     def _pull(self, place: str, path: str, *, is_folder: bool) -> bool:
         session = self._context.session
@@ -117,21 +125,30 @@ class ScriptFiles(SharedFiles):
             pulled = Path(scratch, "pulled")
             if not (self.sandbox.pull(place, pulled) and pulled.is_file()) or session.digests.of(path) == SPECIAL:
                 return False
+            path = os.path.realpath(path)
             # It is written in place, as the program would have done here. A user's old content is kept.
             with protecting(session, {path: NOT_MADE} if self._is_users(path) else {}):
                 shutil.copyfile(pulled, path)
                 if os.access(pulled, os.X_OK):
                     os.chmod(path, os.stat(path).st_mode | 0o111)
+        self._pulled[path] = session.digests.of(path)
         return True
 
-    def _delete(self, accesses: FileAccesses, places: set[str]) -> None:
+    def _delete(self, accesses: FileAccesses, places: set[str], *, is_final: bool) -> None:
+        """Delete what is gone from the sandbox. A link went there as a folder, and only the link is deleted here."""
+        paths = {place: path for place in places if (path := self._on_host(place))}
+        below_links = tuple(f"{path}/" for path in paths.values() if os.path.islink(path))
         made = {}
         for place in places:
+            path = paths.get(place, "")
+            real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+            if path and not is_final and self._context.respelled(real) != path:
+                continue  # the link may be deleted next
             del self._in_step[place]
             digest = self._sent.pop(place, ABSENT)
-            if (path := self._on_host(place)) and digest != ABSENT:
-                made[path] = NOT_MADE if digest != FOLDER and self._is_users(path) else digest
+            if path and digest != ABSENT and not path.startswith(below_links):
+                made[real] = NOT_MADE if self._is_users(real) and not os.path.islink(real) else digest
         session = self._context.session
         left = remove_if_ours(session, made, map(os.path.dirname, made), set_aside=True) if made else {}
         report_left_files(session, left, "a program deleted it only on the device")
-        accesses.written.update(made.keys() - left.keys())
+        accesses.written.update(map(self._context.respelled, made.keys() - left.keys()))
