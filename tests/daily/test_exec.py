@@ -90,6 +90,19 @@ def test_ctrl_c_reaches_the_program_and_ends_it(project, device, manner):
         wait_until(lambda: not device.sandboxed.running("upper"))
 
 
+@pytest.mark.parametrize("device", ["phone"], indirect=True)
+@pytest.mark.parametrize("is_there", [True, False])
+def test_an_edit_made_while_the_program_runs_is_not_overwritten(project, device, is_there):
+    project.write({"notes.txt": "old"} if is_there else {})
+    with start(project, device, "-", "notes.txt") as live:
+        wait_until(lambda: live.stderr.readline() == "converting\n")
+        project.write({"notes.txt": "my own line"})
+        err = live.communicate("result")[1]
+    assert (project.root / "notes.txt").read_text() == "my own line"
+    assert "RESULT" in {path.read_text() for path in project.root.glob(".doit-cross-saved/*.saved")}
+    assert "notes.txt changed here" in err
+
+
 def test_a_terminal_gets_each_line_as_it_is_printed(project, device):
     ours, theirs = pty.openpty()
     with start(project, device, "wait", "handles", "unflushed", stdout=theirs) as process:

@@ -171,6 +171,13 @@ def protecting(session: Session, made: Mapping[str, str]) -> Iterator[None]:
         )
 
 
+def keep_copy(session: Session, path: str, content: StrPath, what: str) -> None:
+    """Keep a version of a file in SAVED_FOLDER, and tell the user. `what` goes between the two names."""
+    copy = _saved_path(session, path)
+    shutil.copy2(content, copy, follow_symlinks=False)
+    session.console.note(f"{display_path(path, session.root)} {what} is in {display_path(copy, session.root)}")
+
+
 def _saved_path(session: Session, path: str) -> Path:
     """Return a new path in SAVED_FOLDER. Its suffix keeps it out of a project's recursive globs."""
     write_if_changed(session.root / SAVED_FOLDER / ".gitignore", b"*\n")

@@ -87,6 +87,9 @@ class DeviceLauncher:
         if there and not ended.timed_out:
             client.seek_stdin(ended.stdin_offset)
         self._files.bring_back(accesses)
+        if self._files.conflicts and self._test.on_host:  # the script would judge the wrong version
+            problem = f"{self._files.conflicts[0]} changed here while a program wrote it on {self._device.info.name}"
+            raise Unavailable(problem, "let only one of them write it, or test under qemu")
         self.crash_log = ended.crash_log or self.crash_log
         return ended
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
 from doit_cross.executor.launcher.shared_files import Request, SharedFiles
 from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL
-from doit_cross.system.files import changed_since, is_within
-from doit_cross.system.ownership import NOT_MADE, protecting, remove_if_ours, report_left_files
+from doit_cross.system.files import changed_since, display_path, is_within
+from doit_cross.system.ownership import NOT_MADE, keep_copy, protecting, remove_if_ours, report_left_files
 from doit_cross.system.tracing import FileAccesses
 
 
@@ -28,6 +29,9 @@ class ScriptFiles(SharedFiles):
         self._in_step = sandbox.snapshot()
         """The stat key of each path in the sandbox, from when it was last the same as on the host."""
         self._last_seen: dict[str, str] = {}
+        self._program_began_ns = began_ns
+        self.conflicts: list[str] = []
+        """The files that changed both here and on the device, and were left as they are here."""
         self._pulled: dict[str, str] = {}
         """The digest of each file that came back, by its real path."""
 
@@ -39,6 +43,7 @@ class ScriptFiles(SharedFiles):
     def prepare(self, request: Request, paths: Iterable[str], libraries: Iterable[str], folders: Iterable[str]) -> None:
         """Bring the script's changes into the sandbox, and add these files and folders."""
         with self._lock:
+            self._program_began_ns = time.time_ns()
             self._refresh()
             for library in libraries:
                 if (place := self._path_map.in_sandbox(library)) not in self._sent:
@@ -115,6 +120,13 @@ class ScriptFiles(SharedFiles):
             return not self._context.is_in_build_folder(named)
         return not changed_since(path, self._began_ns)
 
+    def _has_changed_here(self, place: str, path: str) -> bool:
+        """Return whether a file is no longer the one that the program was given, or that it set out to replace."""
+        sent, now = self._sent.get(place, ABSENT), self._context.session.digests.of(path)
+        if now in (sent, ABSENT, self._pulled.get(path)):
+            return False
+        return sent != ABSENT or changed_since(path, self._program_began_ns)
+
     def _pull(self, place: str, path: str, *, is_folder: bool) -> bool:
         session = self._context.session
         if is_folder:
@@ -126,6 +138,10 @@ class ScriptFiles(SharedFiles):
             if not (self.sandbox.pull(place, pulled) and pulled.is_file()) or session.digests.of(path) == SPECIAL:
                 return False
             path = os.path.realpath(path)
+            if self._has_changed_here(place, path):
+                self.conflicts.append(display_path(path, session.root))
+                keep_copy(session, path, pulled, "changed here while a program wrote it on the device, whose version")
+                return False
             # It is written in place, as the program would have done here. A user's old content is kept.
             with protecting(session, {path: NOT_MADE} if self._is_users(path) else {}):
                 shutil.copyfile(pulled, path)
