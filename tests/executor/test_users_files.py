@@ -1,6 +1,9 @@
 """Running tests removes or overwrites no file of the user's."""
 
 import subprocess
+from pathlib import Path
+
+import pytest
 
 from support.probes import VARIANT, probes
 
@@ -74,3 +77,15 @@ def test_an_edit_of_code_from_the_device_survives(tmp_path):
     assert "generated.c was edited" in checkout.doit("test_arm", code=2).output
     assert (tmp_path / "generated.c").read_text() == "mine"
     assert [path.read_text() for path in tmp_path.glob(".doit-cross-saved/*.saved")] == ["mine too"]
+
+
+@pytest.mark.parametrize("put_aside", ["mv $1 backup"])
+@pytest.mark.parametrize("place", ["p", "elsewhere"])
+def test_a_file_that_a_failed_script_had_put_aside_survives(tmp_path, put_aside, place):
+    settings = tmp_path / place / "settings.ini"
+    tests = f"add_test(NAME defaults COMMAND sh ${{CMAKE_SOURCE_DIR}}/check.sh {settings})"
+    checkout = probes(tmp_path / "p", tests, files={"check.sh": f"{put_aside}; exit 1", settings: "my only copy"})
+    for _ in range(3):
+        checkout.doit("test_server", code=1)
+    files = (path for path in tmp_path.rglob("*") if path.is_file() and ".doit-cross" not in path.parts)
+    assert b"my only copy" in map(Path.read_bytes, files)

@@ -65,6 +65,8 @@ class FileAccesses:
         """Those of `probed` that were not found by their absolute path."""
         self.listed: set[str] = set()
         self.written: set[str] = set()
+        self.moved_in: set[str] = set()
+        """The new names of files that the command did not make."""
         self.named: set[str] = set()
         """The paths of all other calls, such as chmod or a failed unlink."""
         self.programs: list[str] = []
@@ -175,6 +177,8 @@ class FileAccesses:
         elif _MOVE_CALLS.fullmatch(call) and not has_failed:
             if not call.startswith(b"symlink"):
                 self._add(self.read, path)
+                if path not in self.written or path in self.moved_in:
+                    self.moved_in.update(paths[1:])
             self.written.update(paths if call.startswith(b"rename") else paths[1:])
         else:
             self.named.update(paths)

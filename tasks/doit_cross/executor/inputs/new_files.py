@@ -68,6 +68,7 @@ class NewFileDetector:
                 created |= inside
                 accesses.read -= inside
                 accesses.written |= inside
+            created = {path for path in created if not any(is_within(path, each) for each in accesses.moved_in)}
             created.update(path for path in written if path in self._existing.outputs)
             created.update(self._outputs.recorded_owners(written & self._outputs.from_this_run))
         self._outputs.add(self._test.name, (path for path in created if not self._is_the_builds(path)))
