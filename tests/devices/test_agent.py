@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from doit_cross.executor.devices.remote import file_requests
-from doit_cross.executor.devices.remote.agent_source import SOURCE_FOLDER
-from doit_cross.executor.devices.remote.connection import Connection, RequestFailed
+from doit_cross.devices.remote import file_requests
+from doit_cross.devices.remote.agent_source import SOURCE_FOLDER
+from doit_cross.devices.remote.connection import Connection, RequestFailed
 from doit_cross.model.errors import DeviceLost
 from doit_cross.transports import protocol
 from doit_cross.transports.channel import Channel, Liveness

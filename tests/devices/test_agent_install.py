@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
+from doit_cross.devices.base import Launch
+from doit_cross.devices.registry import DeviceRegistry
+from doit_cross.devices.remote.agent_source import AGENT_NAME
 from doit_cross.elf.binary import read_binary
-from doit_cross.executor.devices.base import Launch
-from doit_cross.executor.devices.registry import DeviceRegistry
-from doit_cross.executor.devices.remote.agent_source import AGENT_NAME
 from doit_cross.model.device import Requirement
 from doit_cross.model.errors import Unavailable
 from support.bench import configured, ignore

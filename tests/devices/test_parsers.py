@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from doit_cross.devices.matching import program_incompatibility
+from doit_cross.devices.remote import delta
+from doit_cross.devices.remote.agent_source import SOURCE_FOLDER
+from doit_cross.devices.symbols import symbolise
 from doit_cross.elf import strip_debug
 from doit_cross.elf.binary import Binary
-from doit_cross.executor.devices.matching import program_incompatibility
-from doit_cross.executor.devices.remote import delta
-from doit_cross.executor.devices.remote.agent_source import SOURCE_FOLDER
-from doit_cross.executor.symbols import symbolise
 from doit_cross.model.device import DeviceInfo
 from doit_cross.transports import description, protocol
 from doit_cross.transports.adb import Packets

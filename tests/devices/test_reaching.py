@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from doit_cross.devices.matching import program_incompatibility
 from doit_cross.elf.binary import read_binary
-from doit_cross.executor.devices.matching import program_incompatibility
 from doit_cross.model.device import Requirement
 from doit_cross.model.errors import DeviceLost, Unavailable, UsageError
 from doit_cross.transports import adb_server

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from doit_cross.executor.devices.base import Launch
+from doit_cross.devices.base import Launch
 from doit_cross.model.errors import Cancelled
 from doit_cross.system import processes
 from support.bench import ignore

@@ -6,9 +6,9 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from doit_cross.executor.devices import changed_paths, local
-from doit_cross.executor.devices.base import SharedData
-from doit_cross.executor.devices.remote.staging import RemoteFolder
+from doit_cross.devices import changed_paths, local
+from doit_cross.devices.base import SharedData
+from doit_cross.devices.remote.staging import RemoteFolder
 from support.bench import ignore
 
 LOOK = "find . | sort; find . -type d -o -type f | sort | xargs stat -c %a; cat data/*/* big own/* | md5sum"

@@ -11,9 +11,9 @@ import tracemalloc
 import pytest
 from msgspec.structs import replace
 
-from doit_cross.executor.devices.base import MTIME, Launch, SandboxSpec, SourceChanged
-from doit_cross.executor.devices.registry import DeviceRegistry
-from doit_cross.executor.devices.remote import delta
+from doit_cross.devices.base import MTIME, Launch, SandboxSpec, SourceChanged
+from doit_cross.devices.registry import DeviceRegistry
+from doit_cross.devices.remote import delta
 from doit_cross.model.errors import Unavailable
 from support.bench import ignore, on_every_transport
 

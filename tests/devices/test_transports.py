@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from doit_cross.config.devices import Devices
-from doit_cross.executor.devices.registry import DeviceRegistry
+from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.model.errors import DeviceLost, UsageError
 from doit_cross.transports import adb_server
 from support.bench import configured, ignore

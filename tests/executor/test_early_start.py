@@ -3,8 +3,8 @@
 import threading
 from types import SimpleNamespace
 
+from doit_cross.devices.base import SandboxSpec
 from doit_cross.executor.cache.result_cache import CacheLookup
-from doit_cross.executor.devices.base import SandboxSpec
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.early_start import EarlyStarter

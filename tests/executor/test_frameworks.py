@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from doit_cross.executor.devices.base import ProcessExit
+from doit_cross.devices.base import ProcessExit
 from doit_cross.executor.discovery.spec import PassCriteria
 from doit_cross.executor.frameworks import FrameworkReport
 from doit_cross.executor.output import Output

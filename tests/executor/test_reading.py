@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from doit_cross.api import Additions, Evidence
 from doit_cross.cmake.ctest_environment import parse_change
 from doit_cross.cmake.ctest_regex import compiled
+from doit_cross.devices.base import ProcessExit
 from doit_cross.executor import output as output_module
-from doit_cross.executor.devices.base import ProcessExit
 from doit_cross.executor.discovery.spec import PassCriteria
 from doit_cross.executor.inputs.path_map import PathMapper
 from doit_cross.executor.output import Output

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from doit_cross.executor.devices.base import SandboxSpec
+from doit_cross.devices.base import SandboxSpec
 from doit_cross.executor.job_queue import Job
 from doit_cross.executor.scheduler import Scheduler
 from doit_cross.model.device import DeviceInfo

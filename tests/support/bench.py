@@ -12,8 +12,8 @@ from doit_cross.cmake import file_api
 from doit_cross.config.devices import Devices
 from doit_cross.config.resolved import Build
 from doit_cross.config.settings import Settings
-from doit_cross.executor.devices.base import Launch, SandboxSpec, StagedFile
-from doit_cross.executor.devices.registry import DeviceRegistry
+from doit_cross.devices.base import Launch, SandboxSpec, StagedFile
+from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.model.options import Options
 from doit_cross.model.variant import Variant
 from doit_cross.system.session import Session

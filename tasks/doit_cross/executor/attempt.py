@@ -12,8 +12,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from doit_cross.devices.base import Device, ProcessExit, Sandbox
+from doit_cross.devices.symbols import symbolise_log
 from doit_cross.executor.cache.result_cache import ResultCache
-from doit_cross.executor.devices.base import Device, ProcessExit, Sandbox
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.frameworks import FrameworkReport, is_plain_run
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
@@ -31,7 +32,6 @@ from doit_cross.executor.inputs.stale_files import StaleFiles
 from doit_cross.executor.launcher.shared_files import SharedFiles
 from doit_cross.executor.output import Output
 from doit_cross.executor.results import collecting, pull_results
-from doit_cross.executor.symbols import symbolise_log
 from doit_cross.executor.verdict import Verdict, judge
 from doit_cross.model.results import FAILURES, CaseResult
 from doit_cross.system.files import remove

@@ -10,9 +10,9 @@ import threading
 import time
 from collections import defaultdict
 
+from doit_cross.devices.base import SourceChanged
 from doit_cross.elf.binary import preload_reader
 from doit_cross.executor.cache.result_cache import ResultCache
-from doit_cross.executor.devices.base import SourceChanged
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.selection import selected_groups
 from doit_cross.executor.group_job import GroupJob

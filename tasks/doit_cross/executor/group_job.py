@@ -11,11 +11,11 @@ from typing import cast
 from msgspec.structs import replace
 
 from doit_cross.config.resolved import Suite
+from doit_cross.devices.base import MANY_FILES, Device, GrowingSandbox, Sandbox, SandboxSpec, SourceChanged
+from doit_cross.devices.in_place import InPlace
 from doit_cross.executor.attempt import Place
 from doit_cross.executor.cache.reasons import Reason
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
-from doit_cross.executor.devices.base import MANY_FILES, Device, GrowingSandbox, Sandbox, SandboxSpec, SourceChanged
-from doit_cross.executor.devices.in_place import InPlace
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import TestInputs

@@ -5,7 +5,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from doit_cross.executor.devices.base import Device, SandboxSpec, ignore_bytes
+from doit_cross.devices.base import Device, SandboxSpec, ignore_bytes
 from doit_cross.model.errors import CrossError
 
 

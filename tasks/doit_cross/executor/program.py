@@ -18,17 +18,17 @@ from doit_cross.api import Measurement
 from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.ctest import CTestListing
 from doit_cross.config.resolved import Build, Suite
+from doit_cross.devices.base import Device, GrowingSandbox, Launch, ProcessExit, ignore_bytes
+from doit_cross.devices.helpers import Helpers
+from doit_cross.devices.launcher.caller import Caller
+from doit_cross.devices.local_process import exit_of, run_on_host
 from doit_cross.executor.cache.result_cache import ResultCache
-from doit_cross.executor.devices.base import Device, GrowingSandbox, Launch, ProcessExit, ignore_bytes
-from doit_cross.executor.devices.choice import SuiteDevices
-from doit_cross.executor.devices.local_process import exit_of, run_on_host
+from doit_cross.executor.device_choice import SuiteDevices
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.inputs.launch import can_map_paths, for_sanitizers, launch_for, under_qemu, with_path_library
 from doit_cross.executor.inputs.layout import sandbox_spec
 from doit_cross.executor.inputs.marks import CHECKS_LEAKS, STARTS_PROGRAMS
-from doit_cross.executor.launcher.caller import Caller
-from doit_cross.executor.launcher.helpers import Helpers
 from doit_cross.executor.launcher.on_device import DeviceLauncher
 from doit_cross.executor.launcher.server import Launcher
 from doit_cross.executor.launcher.shared_files import SharedFiles

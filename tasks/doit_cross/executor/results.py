@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from doit_cross.config.resolved import Build
-from doit_cross.executor.devices.base import GrowingSandbox, SandboxSpec
+from doit_cross.devices.base import GrowingSandbox, SandboxSpec
 from doit_cross.system.files import remove, walk
 from doit_cross.system.session import Session
 from doit_cross.system.store import file_name

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from doit_cross.executor.devices.base import Device, SourceChanged
+from doit_cross.devices.base import Device, SourceChanged
 from doit_cross.executor.job_queue import Job, JobQueue
 from doit_cross.model.errors import Cancelled, CrossError, DeviceLost, Unavailable
 from doit_cross.system.processes import cancelled, pause

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from doit_cross.cmake.codemodel import generated_files, load_codemodel, require_codemodel
 from doit_cross.cmake.ctest import CTestListing, list_tests, load_test_listing
 from doit_cross.config.resolved import Suite
+from doit_cross.devices.base import Device
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
-from doit_cross.executor.devices.base import Device
-from doit_cross.executor.devices.choice import SuiteDevices
+from doit_cross.executor.device_choice import SuiteDevices
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.selection import selected_groups
 from doit_cross.executor.discovery.spec import TestSpec

@@ -9,12 +9,12 @@ from pathlib import Path
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from doit_cross.devices.base import Sandbox
 from doit_cross.executor import hints
 from doit_cross.executor.attempt import Attempt, Place, attempt
 from doit_cross.executor.cache.pass_store import CachedPass, Footprint, UpstreamTest
 from doit_cross.executor.cache.reasons import Reason
 from doit_cross.executor.cache.result_cache import ResultCache
-from doit_cross.executor.devices.base import Sandbox
 from doit_cross.executor.discovery.groups import Dependencies
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import TestInputs

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from doit_cross.executor.devices.base import ProcessExit
+from doit_cross.devices.base import ProcessExit
 from doit_cross.executor.discovery.spec import PassCriteria
 from doit_cross.executor.output import Output
 from doit_cross.model.results import TestStatus

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from doit_cross.config.resolved import Build, Suite
+from doit_cross.devices.base import Launch
 from doit_cross.elf.binary import read_binary
-from doit_cross.executor.devices.base import Launch
 from doit_cross.explain.staged_test import StagedTest, staged_test
 from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.system.processes import pause, spawn

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from doit_cross.config.resolved import Build
 from doit_cross.config.settings import Settings
+from doit_cross.devices.base import Device
+from doit_cross.devices.matching import program_incompatibility, variant_incompatibility
+from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.elf.binary import Binary
-from doit_cross.executor.devices.base import Device
-from doit_cross.executor.devices.matching import program_incompatibility, variant_incompatibility
-from doit_cross.executor.devices.registry import DeviceRegistry
 from doit_cross.explain.checklist import Check, exit_code, failed, say, say_row
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import CrossError, Unavailable

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from doit_cross.config.resolved import Suite
+from doit_cross.devices.base import Device, Launch, Sandbox
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
-from doit_cross.executor.devices.base import Device, Launch, Sandbox
 from doit_cross.executor.discovery.groups import groups_of, with_fixtures
 from doit_cross.executor.discovery.selection import match_selection, reject_unmatched, with_arguments
 from doit_cross.executor.discovery.spec import TestSpec

@@ -14,13 +14,13 @@ from doit_cross.cmake.codemodel import load_codemodel, require_codemodel
 from doit_cross.cmake.ctest import CTestListing
 from doit_cross.cmake.folder import BuildDirMarker, write_marker
 from doit_cross.config.resolved import Build, Suite
+from doit_cross.devices.helpers import Helper, Helpers
 from doit_cross.elf.binary import MACHINES, machine_number
 from doit_cross.elf.cache import ElfCache
 from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
-from doit_cross.executor.launcher.helpers import Helper, Helpers
 from doit_cross.executor.suite import DeviceCommandRun
 from doit_cross.model.errors import Failed, Unavailable
 from doit_cross.model.variant import ABIS

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 from doit_cross.config.resolved import Suite
+from doit_cross.devices.base import Device, SandboxSpec, SourceChanged
 from doit_cross.executor.cache.result_cache import ResultCache
-from doit_cross.executor.devices.base import Device, SandboxSpec, SourceChanged
 from doit_cross.executor.discovery.selection import MissingListFile, match_selection, reject_unmatched
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.inputs.layout import sandbox_spec

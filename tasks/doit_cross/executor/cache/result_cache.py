@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from doit_cross.devices.base import Device
 from doit_cross.executor.cache.pass_store import CachedPass, Footprint, PassStore, TestRecord, UpstreamTest
 from doit_cross.executor.cache.reasons import Reason
 from doit_cross.executor.cache.traced_inputs import TracedInputs
 from doit_cross.executor.context import BuildContext
-from doit_cross.executor.devices.base import Device
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList

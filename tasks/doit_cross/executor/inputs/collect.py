@@ -10,6 +10,7 @@ from msgspec import Struct, to_builtins
 
 from doit_cross.cmake.ctest_environment import parse_change
 from doit_cross.cmake.prebuilt import PrebuiltLibraries
+from doit_cross.devices.helpers import Helpers
 from doit_cross.elf.binary import Binary
 from doit_cross.elf.cache import ElfCache
 from doit_cross.elf.closure import Libraries
@@ -21,7 +22,6 @@ from doit_cross.executor.inputs.data_filter import DataFilter
 from doit_cross.executor.inputs.marks import MARKS
 from doit_cross.executor.inputs.new_files import ExistingFiles
 from doit_cross.executor.inputs.path_map import PathReference
-from doit_cross.executor.launcher.helpers import Helpers
 from doit_cross.model.errors import Failed, Unavailable, UsageError
 from doit_cross.system.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
 from doit_cross.system.files import display_path, is_within, walk

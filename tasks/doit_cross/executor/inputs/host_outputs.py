@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from doit_cross.executor.devices.base import Sandbox
+from doit_cross.devices.base import Sandbox
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.inputs.layout import sandbox_spec

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from doit_cross.api import RESULTS
 from doit_cross.cmake.ctest_environment import modified, parse_change
+from doit_cross.devices.base import Launch
 from doit_cross.elf.binary import Binary
 from doit_cross.elf.variables import WITHHELD
 from doit_cross.executor.context import BuildContext
-from doit_cross.executor.devices.base import Launch
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import LIBRARY_PATH, InputCollector, TestInputs
 from doit_cross.executor.inputs.layout import PATH_LIBRARY, SPARE_LIBRARIES, TEMP_FOLDER

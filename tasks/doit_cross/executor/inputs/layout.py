@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from sys import intern
 
-from doit_cross.executor.devices.base import MANY_FILES, SandboxSpec, SharedData, StagedFile
+from doit_cross.devices.base import MANY_FILES, SandboxSpec, SharedData, StagedFile
 from doit_cross.executor.inputs.collect import DataFolder, InputCollector, TestInputs
 from doit_cross.executor.inputs.path_map import PathMapper
 from doit_cross.executor.results import RESULTS_FOLDER

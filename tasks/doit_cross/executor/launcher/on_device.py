@@ -9,16 +9,16 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from doit_cross.devices.base import Device, GrowingSandbox, Launch, LiveStreams, ProcessExit
+from doit_cross.devices.launcher.caller import Caller
+from doit_cross.devices.matching import program_incompatibility
 from doit_cross.elf.variables import WITHHELD, stays_on_this_host
 from doit_cross.executor.cache.result_cache import ResultCache
-from doit_cross.executor.devices.base import Device, GrowingSandbox, Launch, LiveStreams, ProcessExit
-from doit_cross.executor.devices.matching import program_incompatibility
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import LIBRARY_PATH, TestInputs
 from doit_cross.executor.inputs.launch import DEVICE_ENV, can_map_paths, for_sanitizers, launch_for, with_path_library
 from doit_cross.executor.inputs.layout import sandbox_spec
 from doit_cross.executor.inputs.marks import CHECKS_LEAKS
-from doit_cross.executor.launcher.caller import Caller
 from doit_cross.executor.launcher.script_files import ScriptFiles
 from doit_cross.executor.launcher.shared_files import Request
 from doit_cross.model.errors import Unavailable

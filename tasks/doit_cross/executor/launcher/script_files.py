@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from doit_cross.executor.devices.base import GrowingSandbox, SandboxSpec
-from doit_cross.executor.devices.sandbox_dirs import FOLDER as FOLDER_KEY
+from doit_cross.devices.base import GrowingSandbox, SandboxSpec
+from doit_cross.devices.sandbox_dirs import FOLDER as FOLDER_KEY
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
 from doit_cross.executor.launcher.shared_files import Request, SharedFiles
-from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL
+from doit_cross.system.digests import ABSENT, SPECIAL
 from doit_cross.system.files import changed_since, display_path, is_within
 from doit_cross.system.ownership import NOT_MADE, keep_copy, protecting, remove_if_ours, report_left_files
 from doit_cross.system.tracing import FileAccesses

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from doit_cross.devices.base import Device, Launch
+from doit_cross.devices.helpers import Helpers
+from doit_cross.devices.launcher.client import Client, peer_of
+from doit_cross.devices.local import NoDevice
 from doit_cross.elf.binary import MACHINES, machine_number
 from doit_cross.executor.cache.result_cache import ResultCache
-from doit_cross.executor.devices.base import Device, Launch
-from doit_cross.executor.devices.local import NoDevice
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import LIBRARY_PATH, TestInputs
 from doit_cross.executor.inputs.launch import for_sanitizers, under_qemu, with_results
 from doit_cross.executor.inputs.marks import CHECKS_LEAKS
-from doit_cross.executor.launcher.client import Client, peer_of
-from doit_cross.executor.launcher.helpers import Helpers
 from doit_cross.model.errors import Unavailable
 from doit_cross.model.variant import ABIS
 from doit_cross.observe.library import INSTALL_COMPILER

@@ -6,7 +6,7 @@ import re
 import threading
 from typing import NamedTuple
 
-from doit_cross.executor.devices.base import GrowingSandbox, SandboxSpec, StagedFile
+from doit_cross.devices.base import GrowingSandbox, SandboxSpec, StagedFile
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
 from doit_cross.executor.inputs.layout import SPARE_LIBRARIES

@@ -10,7 +10,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 
-from doit_cross.executor.devices.remote.connection import Connection
+from doit_cross.devices.remote.connection import Connection
 from doit_cross.model.errors import CrossError
 from doit_cross.system.processes import pause
 from doit_cross.transports.protocol import RequestKind

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from doit_cross.executor.devices.base import Launch, ProcessExit, SandboxSpec
-from doit_cross.executor.devices.remote import file_requests, system_logs
-from doit_cross.executor.devices.remote.connection import Connection, DiskFull, RequestFailed
-from doit_cross.executor.devices.remote.process import RemoteProcess
-from doit_cross.executor.devices.remote.staging import SANDBOXES, StagingPlan
-from doit_cross.executor.symbols import symbolise
+from doit_cross.devices.base import Launch, ProcessExit, SandboxSpec
+from doit_cross.devices.remote import file_requests, system_logs
+from doit_cross.devices.remote.connection import Connection, DiskFull, RequestFailed
+from doit_cross.devices.remote.process import RemoteProcess
+from doit_cross.devices.remote.staging import SANDBOXES, StagingPlan
+from doit_cross.devices.symbols import symbolise
 from doit_cross.model.errors import DeviceLost, Unavailable
 from doit_cross.system.files import remove
 from doit_cross.transports import protocol

@@ -13,8 +13,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from doit_cross.executor.devices.base import MANY_FILES, SandboxSpec
-from doit_cross.executor.devices.changed_paths import ChangedPaths, Inotify
+from doit_cross.devices.base import MANY_FILES, SandboxSpec
+from doit_cross.devices.changed_paths import ChangedPaths, Inotify
 
 FOLDER = "folder"
 """The stat key of any folder that we can read and write."""

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from doit_cross.executor.devices.base import (
+from doit_cross.devices.base import (
     MANY_FILES,
     MTIME,
     Launch,
@@ -27,10 +27,10 @@ from doit_cross.executor.devices.base import (
     read_checked,
     size_of,
 )
-from doit_cross.executor.devices.changed_paths import HostInotify
-from doit_cross.executor.devices.local_process import run_on_host
-from doit_cross.executor.devices.matching import unmet_requirements
-from doit_cross.executor.devices.sandbox_dirs import FOLDER, Contents, FileStates, SandboxDir, SandboxDirPool
+from doit_cross.devices.changed_paths import HostInotify
+from doit_cross.devices.local_process import run_on_host
+from doit_cross.devices.matching import unmet_requirements
+from doit_cross.devices.sandbox_dirs import FOLDER, Contents, FileStates, SandboxDir, SandboxDirPool
 from doit_cross.model.device import Requirement
 from doit_cross.model.errors import Unavailable
 from doit_cross.system.files import remove

@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct
 
 from doit_cross.config.devices import Devices
+from doit_cross.devices.base import MANY_FILES, SandboxSpec, StagedFile, mode_of, size_of
+from doit_cross.devices.remote import file_requests
+from doit_cross.devices.remote.blobs import Blob, blob_path
+from doit_cross.devices.remote.connection import Connection, DiskFull, RequestFailed
+from doit_cross.devices.remote.file_requests import FilePlacement
+from doit_cross.devices.sandbox_dirs import FOLDER, Changes, Contents, SandboxDir
 from doit_cross.elf.binary import is_elf
-from doit_cross.executor.devices.base import MANY_FILES, SandboxSpec, StagedFile, mode_of, size_of
-from doit_cross.executor.devices.remote import file_requests
-from doit_cross.executor.devices.remote.blobs import Blob, blob_path
-from doit_cross.executor.devices.remote.connection import Connection, DiskFull, RequestFailed
-from doit_cross.executor.devices.remote.file_requests import FilePlacement
-from doit_cross.executor.devices.sandbox_dirs import FOLDER, Changes, Contents, SandboxDir
 from doit_cross.model.errors import CrossError
 from doit_cross.transports.protocol import RequestKind
 

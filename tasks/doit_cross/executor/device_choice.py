@@ -5,9 +5,9 @@ import threading
 from collections.abc import Sequence
 
 from doit_cross.config.resolved import Suite
-from doit_cross.executor.devices.base import Device, ignore_bytes
-from doit_cross.executor.devices.matching import program_incompatibility, unknown_cpu, variant_incompatibility
-from doit_cross.executor.devices.registry import DeviceRegistry
+from doit_cross.devices.base import Device, ignore_bytes
+from doit_cross.devices.matching import program_incompatibility, unknown_cpu, variant_incompatibility
+from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
 from doit_cross.model.errors import CrossError, Unavailable, UsageError
@@ -38,7 +38,7 @@ class SuiteDevices:
         except Unavailable as error:
             if programs:
                 raise
-            from doit_cross.executor.devices.local import NoDevice
+            from doit_cross.devices.local import NoDevice
 
             self._no_device = self._no_device or NoDevice(self._session, error)
             return [self._no_device]

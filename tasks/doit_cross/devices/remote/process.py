@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from doit_cross.executor.devices.base import Input, Launch, ProcessExit
-from doit_cross.executor.devices.remote.agent_source import AGENT_NAME
-from doit_cross.executor.devices.remote.connection import Connection, Health
-from doit_cross.executor.devices.remote.linker_warning import FIXED_IN_API_LEVEL, LinkerWarningFilter
+from doit_cross.devices.base import Input, Launch, ProcessExit
+from doit_cross.devices.remote.agent_source import AGENT_NAME
+from doit_cross.devices.remote.connection import Connection, Health
+from doit_cross.devices.remote.linker_warning import FIXED_IN_API_LEVEL, LinkerWarningFilter
 from doit_cross.model.errors import CrossError, Unavailable
 from doit_cross.system.processes import check_cancelled
 from doit_cross.transports import protocol

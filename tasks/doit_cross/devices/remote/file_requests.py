@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from doit_cross.executor.devices.remote.connection import Call, Connection, RequestFailed
-from doit_cross.executor.devices.sandbox_dirs import FOLDER
+from doit_cross.devices.remote.connection import Call, Connection, RequestFailed
+from doit_cross.devices.sandbox_dirs import FOLDER
 from doit_cross.transports import protocol
 from doit_cross.transports.protocol import Field, RequestKind
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from doit_cross.config.resolved import Build
-from doit_cross.executor.devices.base import Sandbox, SandboxSpec, StagedFile, ignore_bytes
-from doit_cross.executor.devices.matching import unmet_requirements
-from doit_cross.executor.devices.remote.agent_source import AGENT_NAME
-from doit_cross.executor.devices.remote.connection import Connection
+from doit_cross.devices.base import Sandbox, SandboxSpec, StagedFile, ignore_bytes
+from doit_cross.devices.matching import unmet_requirements
+from doit_cross.devices.remote.agent_source import AGENT_NAME
+from doit_cross.devices.remote.connection import Connection
 from doit_cross.model.device import DeviceInfo, Requirement
 from doit_cross.model.errors import CrossError, DeviceLost, Unavailable
 from doit_cross.system.session import Session
@@ -25,8 +25,8 @@ from doit_cross.transports.channel import Liveness
 from doit_cross.transports.shell import read_until, run_script
 
 if TYPE_CHECKING:
-    from doit_cross.executor.devices.remote.lease import Lease
-    from doit_cross.executor.devices.remote.workspace import Workspace
+    from doit_cross.devices.remote.lease import Lease
+    from doit_cross.devices.remote.workspace import Workspace
 
 FORMAT = "format-1"
 """The subfolder that holds everything we write, so that a configured folder may hold the user's files too."""
@@ -89,19 +89,19 @@ class RemoteDevice:
         whole: bool = False,
         on_planned: Callable[[int], None] = ignore_bytes,
     ) -> None:
-        from doit_cross.executor.devices.remote.transfer import Meter
+        from doit_cross.devices.remote.transfer import Meter
 
         self._open_workspace().stage(self._checked_lease(), specs, Meter(on_bytes, on_planned), whole)
 
     def sandbox(
         self, spec: SandboxSpec, on_bytes: Callable[[int], None], *, on_planned: Callable[[int], None] = ignore_bytes
     ) -> AbstractContextManager[Sandbox]:
-        from doit_cross.executor.devices.remote.transfer import Meter
+        from doit_cross.devices.remote.transfer import Meter
 
         return self._open_workspace().sandbox(self._checked_lease(), spec, Meter(on_bytes, on_planned))
 
     def log_since(self, began: float) -> str:
-        from doit_cross.executor.devices.remote.system_logs import android_log
+        from doit_cross.devices.remote.system_logs import android_log
 
         with contextlib.suppress(CrossError):  # the verdict stands without it
             return android_log(self._connection, began) if self._connection and self.info.api_level else ""
@@ -160,7 +160,7 @@ class RemoteDevice:
         self._liveness.raise_if_lost()
         printed = ""
         if self._connection is None:
-            from doit_cross.executor.devices.remote.agent_install import AgentInstaller
+            from doit_cross.devices.remote.agent_install import AgentInstaller
 
             AgentInstaller(self._transport, self._liveness, self._folder).install(self._session, self._build)
             printed = self._try_agent()
@@ -175,8 +175,8 @@ class RemoteDevice:
 
     def _checked_lease(self) -> "Lease":
         """Return the lease, after checking once that the agent reports exit codes and signals correctly."""
-        from doit_cross.executor.devices.remote.lease import Lease
-        from doit_cross.executor.devices.remote.process import check_reporting
+        from doit_cross.devices.remote.lease import Lease
+        from doit_cross.devices.remote.process import check_reporting
 
         with self._lock:
             connection = self._running_agent()
@@ -186,7 +186,7 @@ class RemoteDevice:
             return self._lease
 
     def _open_workspace(self) -> "Workspace":
-        from doit_cross.executor.devices.remote.workspace import Workspace
+        from doit_cross.devices.remote.workspace import Workspace
 
         with self._lock:
             self._workspace = self._workspace or Workspace(self._name, self._settings, self._session)

@@ -6,9 +6,9 @@ from pathlib import Path
 from shlex import quote
 
 from doit_cross.config.resolved import Build
-from doit_cross.executor.devices.own_programs import built_once, compiler_command
-from doit_cross.executor.devices.remote.agent_source import AGENT_NAME, SOURCE_FOLDER
-from doit_cross.executor.devices.remote.connection import DiskFull
+from doit_cross.devices.own_programs import built_once, compiler_command
+from doit_cross.devices.remote.agent_source import AGENT_NAME, SOURCE_FOLDER
+from doit_cross.devices.remote.connection import DiskFull
 from doit_cross.model.errors import Unavailable
 from doit_cross.system.session import Session
 from doit_cross.transports.base import Transport

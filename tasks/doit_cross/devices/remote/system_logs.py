@@ -3,10 +3,10 @@
 import re
 import time
 
-from doit_cross.executor.devices.base import Launch
-from doit_cross.executor.devices.remote.agent_source import AGENT_NAME
-from doit_cross.executor.devices.remote.connection import Connection
-from doit_cross.executor.devices.remote.process import RemoteProcess
+from doit_cross.devices.base import Launch
+from doit_cross.devices.remote.agent_source import AGENT_NAME
+from doit_cross.devices.remote.connection import Connection
+from doit_cross.devices.remote.process import RemoteProcess
 
 _DUMP_BEGINS = "*** *** ***"
 _SECONDS = 60

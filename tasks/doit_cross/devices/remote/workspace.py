@@ -9,17 +9,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from doit_cross.config.devices import Devices
-from doit_cross.executor.devices.base import SandboxSpec, SharedData, StagedFile
-from doit_cross.executor.devices.remote import file_requests
-from doit_cross.executor.devices.remote.agent_source import AGENT_NAME, AGENT_PREFIX
-from doit_cross.executor.devices.remote.blob_store import BlobStore, Known
-from doit_cross.executor.devices.remote.blobs import BLOBS, prepare_blobs
-from doit_cross.executor.devices.remote.connection import Connection, DiskFull
-from doit_cross.executor.devices.remote.lease import Lease
-from doit_cross.executor.devices.remote.sandbox import RemoteSandbox
-from doit_cross.executor.devices.remote.staging import SANDBOXES, RemoteFolder, StagingPlan, plan_staging
-from doit_cross.executor.devices.remote.transfer import Meter, Uploader
-from doit_cross.executor.devices.sandbox_dirs import FOLDER, FileStates, SandboxDir, SandboxDirPool
+from doit_cross.devices.base import SandboxSpec, SharedData, StagedFile
+from doit_cross.devices.remote import file_requests
+from doit_cross.devices.remote.agent_source import AGENT_NAME, AGENT_PREFIX
+from doit_cross.devices.remote.blob_store import BlobStore, Known
+from doit_cross.devices.remote.blobs import BLOBS, prepare_blobs
+from doit_cross.devices.remote.connection import Connection, DiskFull
+from doit_cross.devices.remote.lease import Lease
+from doit_cross.devices.remote.sandbox import RemoteSandbox
+from doit_cross.devices.remote.staging import SANDBOXES, RemoteFolder, StagingPlan, plan_staging
+from doit_cross.devices.remote.transfer import Meter, Uploader
+from doit_cross.devices.sandbox_dirs import FOLDER, FileStates, SandboxDir, SandboxDirPool
 from doit_cross.model.errors import CrossError, DeviceLost, Unavailable
 from doit_cross.system.session import Session
 

@@ -7,7 +7,7 @@ import socket
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 
-from doit_cross.executor.launcher.caller import Caller
+from doit_cross.devices.launcher.caller import Caller
 
 
 class Client(Caller):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from doit_cross.config.resolved import Build
+from doit_cross.devices.base import Device
 from doit_cross.elf.binary import Binary
-from doit_cross.executor.devices.base import Device
 from doit_cross.model.device import DeviceInfo, Requirement
 from doit_cross.model.errors import UsageError, did_you_mean
 from doit_cross.model.variant import ABIS

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from doit_cross.executor.devices.base import Launch, ProcessExit
-from doit_cross.executor.devices.local_process import run_on_host
+from doit_cross.devices.base import Launch, ProcessExit
+from doit_cross.devices.local_process import run_on_host
 
 
 class InPlace:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from doit_cross.config.resolved import Build
-from doit_cross.executor.devices.base import Device
+from doit_cross.devices.base import Device
 from doit_cross.model.device import invalid_device, is_this_host
 from doit_cross.model.errors import DeviceLost, UsageError
 from doit_cross.system.session import Session
 
 if TYPE_CHECKING:
-    from doit_cross.executor.devices.remote.device import RemoteDevice
+    from doit_cross.devices.remote.device import RemoteDevice
 
 
 class DeviceRegistry:
@@ -75,7 +75,7 @@ class DeviceRegistry:
             return self._open[name]
 
     def _host(self, name: str) -> Device:
-        from doit_cross.executor.devices.local import LocalDevice
+        from doit_cross.devices.local import LocalDevice
 
         return LocalDevice(name, self._session)
 
@@ -93,7 +93,7 @@ class DeviceRegistry:
         return devices
 
     def _connect(self, spec: str, build: Build) -> Device:
-        from doit_cross.executor.devices.remote.device import RemoteDevice
+        from doit_cross.devices.remote.device import RemoteDevice
         from doit_cross.transports import adb_server
         from doit_cross.transports.base import transport_for
 

@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from doit_cross.executor.devices.base import SourceChanged
-from doit_cross.executor.devices.remote import delta, file_requests
-from doit_cross.executor.devices.remote.blobs import Blob
-from doit_cross.executor.devices.remote.connection import Call, Connection, RequestFailed
+from doit_cross.devices.base import SourceChanged
+from doit_cross.devices.remote import delta, file_requests
+from doit_cross.devices.remote.blobs import Blob
+from doit_cross.devices.remote.connection import Call, Connection, RequestFailed
 from doit_cross.model.errors import Unavailable
 from doit_cross.system.processes import check_cancelled
 from doit_cross.transports import protocol

@@ -11,7 +11,7 @@ from doit_cross.model.errors import Unavailable
 from doit_cross.observe.library import SOURCES, host_compiler
 from doit_cross.system.session import Session
 
-_NATIVE = Path(__file__).with_name("native")
+_NATIVE = Path(__file__).parents[1] / "executor/launcher/native"
 _LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-delete-null-pointer-checks")
 _WRAPPERS = SOURCES / "exec_wrappers.c"
 
@@ -37,7 +37,7 @@ class Helpers:
         self._lock = threading.Lock()
 
     def file(self, helper: Helper, build: Build) -> Path | None:
-        from doit_cross.executor.devices.own_programs import compiler_command
+        from doit_cross.devices.own_programs import compiler_command
 
         is_for_host = helper in ("client", "stopwatch", "host hook")
         key = helper, "" if is_for_host else build.name
@@ -64,7 +64,7 @@ class Helpers:
             os.close(self._descriptors.popitem()[1])
 
     def _build(self, helper: Helper, build: Build, compiler: Callable[[], list[str]]) -> Path | None:
-        from doit_cross.executor.devices.own_programs import built_once
+        from doit_cross.devices.own_programs import built_once
 
         flags, sources = _RECIPES[helper]
         try:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from doit_cross.executor.devices.base import Launch, ProcessExit
+from doit_cross.devices.base import Launch, ProcessExit
 from doit_cross.model.errors import Unavailable
 from doit_cross.system.processes import check_cancelled, pause, signal_group, spawn
 

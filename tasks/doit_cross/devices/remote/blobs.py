@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from doit_cross.devices.base import SourceChanged, StagedFile, mode_of, read_checked, size_of
 from doit_cross.elf import strip_debug
-from doit_cross.executor.devices.base import SourceChanged, StagedFile, mode_of, read_checked, size_of
 from doit_cross.model.errors import Unavailable
 
 BLOBS = "contents"
