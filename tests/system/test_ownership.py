@@ -192,7 +192,20 @@ def test_an_overwritten_hand_edit_is_put_back(tmp_path, hidden_by):
     write(root, "file", text="by hand")
     with pytest.raises(Unavailable, match="file was edited"), protecting(session, made):
         write(root, "file", text="made again")
-    assert (root / "file").read_text() == "by hand" and not (root / SAVED_FOLDER).exists()
+    assert (root / "file").read_text() == "by hand"
+    assert saved(root) == ["made again"]  # it may as well be a second edit
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_a_hand_edit_is_not_put_back_through_a_link(tmp_path, link):
+    write(tmp_path, "file", "other")
+    session = session_in(tmp_path)
+    made = snapshot(session, [tmp_path / "file"])
+    write(tmp_path, "file", text="by hand")
+    with pytest.raises(Unavailable, match="file was edited"), protecting(session, made):
+        (tmp_path / "file").unlink()
+        link(tmp_path / "file", tmp_path / "other")
+    assert [(tmp_path / name).read_text() for name in ("file", "other")] == ["by hand", "made"]
 
 
 def test_an_unknown_file_is_saved_only_if_it_is_overwritten_and_git_lacks_it(tmp_path):

@@ -143,6 +143,7 @@ def protecting(session: Session, made: Mapping[str, str]) -> Iterator[None]:
     copies = {path: _saved_path(session, path) for path in sorted(set(differing) - committed(differing))}
     for path, copy in copies.items():
         shutil.copy2(path, copy)
+    places = {path: os.path.realpath(path) for path in copies}
     edits = []
     try:
         yield
@@ -156,9 +157,7 @@ def protecting(session: Session, made: Mapping[str, str]) -> Iterator[None]:
                     f"{name} was overwritten; its old content is in {display_path(copy, session.root)}"
                 )
             else:
-                Path(path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(copy, path)
-                copy.unlink()
+                _put_back(session, copy, places[path])
                 edits.append(display_path(path, session.root))
         with contextlib.suppress(OSError):  # another step may be saving a file there
             if copies and os.listdir(session.root / SAVED_FOLDER) == [".gitignore"]:
@@ -167,8 +166,17 @@ def protecting(session: Session, made: Mapping[str, str]) -> Iterator[None]:
     if edits:
         raise Unavailable(
             f"{summarize(edits)} was edited after it was generated, and generating it again would lose the edit",
-            "move the edit to what the file is generated from, then delete the file",
+            f"move the edit to what the file is generated from, and delete it. The new text is in {SAVED_FOLDER}/",
         )
+
+
+def _put_back(session: Session, copy: Path, path: str) -> None:
+    """Put a saved file back. What it displaces is saved in turn, since that may be a later edit, or a link."""
+    if os.path.lexists(path):
+        shutil.move(path, _saved_path(session, path))
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(copy, path)
+    copy.unlink()
 
 
 def _saved_path(session: Session, path: str) -> Path:
