@@ -136,14 +136,20 @@ class LogReader:
 
     def _read(self, job: ObservedJob, events: Iterable[_Event]) -> None:
         paths: dict[str, str] = {}
-        moved = ""
+        origins: dict[str, str] = {}  # for each written file, the user's file that it was renamed or copied from
+        source = ""
         for letter, path, keys in events:
             paths.update(keys)
             if letter in "RS" and path:
                 job.read.add(path)
+                source = path
+            elif letter in "DF" and path:
+                job.deleted.add(path)
+                source = path if letter == "F" else source
             elif letter in _WRITES and path:
-                self._note_write(job, letter, path, moved)
-                moved = path
+                origin = origins.get(source) or ("" if self._is_made(job, source) else source)
+                origins |= dict.fromkeys(_note_write(job, letter, path), origin)
+                source = ""
             elif letter == "T" and path:
                 job.examined.add(path)
             elif letter == "J":
@@ -152,6 +158,9 @@ class LogReader:
                 job.used_network = True
             elif letter == "U":
                 job.unwatched = f"{path} cannot be watched"
+        moved = {path for path, origin in origins.items() if origin in job.deleted}  # these are still the user's
+        job.created -= moved
+        job.updated |= moved
         own = job.created | (job.deleted | job.updated) - job.read
         job.inputs = {key for key, path in paths.items() if path not in own}
         job.inputs.difference_update([EXISTENCE + key[1:] for key in job.inputs if key[0] == CONTENT])
@@ -164,17 +173,8 @@ class LogReader:
             )
             job.inputs.update(VARIABLE + name for name in inputs.session_variables(names))
 
-    def _note_write(self, job: ObservedJob, letter: str, path: str, moved: str) -> None:
-        if letter in "DF":
-            job.deleted.add(path)
-            return
-        # A file that was moved here from the user's tree is still the user's.
-        is_users = letter == "N" and moved not in job.created and self._names.is_in_project(moved)
-        is_users = is_users and not self._names.is_in_build_folder(moved) and moved not in self.touched
-        below = _all_below(path) if letter == "N" else []
-        for each in (path, *below):
-            if each not in job.created:
-                (job.updated if letter == "A" or each in job.read or is_users else job.created).add(each)
+    def _is_made(self, job: ObservedJob, path: str) -> bool:
+        return path in job.created or path in self.touched or self._names.is_in_build_folder(path)
 
     def _with_traces(self, job: ObservedJob, events: Iterable[bytes]) -> Iterator[bytes]:
         """Yield the events, replacing each that names an strace log with the accesses in that log."""
@@ -232,6 +232,15 @@ class LogReader:
             if letter in "MRS":
                 (self._missing if letter == "M" else self._found).add(key)
         return keys
+
+
+def _note_write(job: ObservedJob, letter: str, path: str) -> list[str]:
+    """Add a write to the job. Return the paths that it wrote, which are many if it renamed a folder."""
+    paths = [path, *_all_below(path)] if letter == "N" else [path]
+    for each in paths:
+        if each not in job.created:
+            (job.updated if letter == "A" or each in job.read else job.created).add(each)
+    return paths
 
 
 def _variable_keys(names: Iterable[str]) -> dict[str, str]:
