@@ -34,3 +34,13 @@ def test_clean_leaves_what_a_rule_moved_into_the_build_folder(tmp_path, move, pl
     project.doit("clean", with_summary=False)
     assert b"my only copy" in texts(project)
     assert not (project.root / "build/host/made").exists()
+
+
+def test_clean_leaves_what_a_generator_moved_among_its_outputs(tmp_path):
+    need("gcc")
+    toml = '[gen_code.x]\ncommand = ["sh", "-c", "mkdir gen; mv notes gen; echo made >gen/made"]\noutputs = "gen"'
+    project = Checkout(tmp_path / "project", {"doit-cross.toml": toml, "notes": "my only copy"})
+    project.doit("gen_code")
+    project.doit("clean", with_summary=False)
+    assert b"my only copy" in texts(project)
+    assert not (project.root / "gen/made").exists()

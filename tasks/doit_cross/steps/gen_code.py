@@ -145,7 +145,9 @@ class GenCodeStep(Step, frozen=True, kw_only=True):
             present = ownership.snapshot(session, outputs)
             written = {path for path in present if before.get(path) != os.lstat(path).st_ctime_ns}
             old_files = {path for path in before if present.get(path, FOLDER) != FOLDER}
-            updated = {path for path in written & old_files if job.unwatched or os.path.realpath(path) in job.updated}
+            updated = {path for path in written if os.path.realpath(path) in job.updated}
+            if job.unwatched:
+                updated |= written & old_files
             made.add(written - before.keys() | written & old_files, updated)
         keys = job.inputs_of_a_script() - {VARIABLE + "PATH"}  # the programs that were found on it count instead
         keys = {key for key in keys if key[0] not in PATH_KINDS or not self._is_output(context, states.path(key))}
