@@ -167,5 +167,6 @@ def test_a_header_that_we_removed_is_back_before_a_compile_that_lacks_the_depend
     project.doit("build_single", "--test_name=external", "--arm_os=host")
     project.doit("build", "--arm_os=host")
     project.edit("install.sh", "CODE 0", "CODE 1")
-    project.edit("main.c", "return", "return 1 +")
+    project.edit("main.c", "return", "return 10 +")
     project.doit("build", "--arm_os=host")
+    assert subprocess.run([project.root / "build/host/main"], check=False).returncode == 11
