@@ -10,12 +10,13 @@ import functools
 import glob
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, NamedTuple
 
 from doit_cross.cmake.build_graph import BuildGraph, JobMatcher, Snapshot
 from doit_cross.cmake.build_recorder import BuildRecorder
 from doit_cross.cmake.build_tools import build_tool
-from doit_cross.cmake.codemodel import GENERATED
+from doit_cross.cmake.codemodel import GENERATED, require_codemodel
 from doit_cross.cmake.inventory import Inventory, is_hidden_from_listings
 from doit_cross.cmake.rule_cleaner import RuleCleaner
 from doit_cross.cmake.source_outputs import stored_source_outputs
@@ -45,11 +46,45 @@ def load_snapshot(store: Store, variant_name: str) -> Snapshot:
     return store.read(_SNAPSHOTS, variant_name, Snapshot) or Snapshot()
 
 
-class ContentTracker:
-    """The tracker of one variant's build.
+class BuildCommands(NamedTuple):
+    """The ways to start the build tool, in the order in which a pass uses them. Each takes the watcher's launcher."""
 
-    Run the build tool inside `building`, and repeat while `needs_another_pass`.
-    """
+    alone: Callable[[Command], None] | None
+    """Runs only the targets that always run. None where that cannot be enough."""
+    first: Callable[[Command, set[str]], None]
+    """Builds those of the given targets that the run needs. They remake files that compiles read."""
+    rest: Callable[[Command], Iterable[list[str]]]
+    """Builds the run's targets, and yields each batch once it is built."""
+
+
+class PassResult(NamedTuple):
+    """What one pass of the build tool came to."""
+
+    did_work: bool = False
+    """Whether an output changed, or a rule ran other than those that always do."""
+    needs_another: bool = False
+    """Whether the build changed a file too late for a rule that reads it."""
+
+
+_Ending = Literal["failed", "built", "quiet", "enough"]
+"""How a pass ended. After "quiet" and "enough", the targets that always run were run alone, and wrote nothing or
+nothing that a rule reads."""
+
+
+class _Pass(NamedTuple):
+    """The facts about a pass that has ended, from which it is recorded."""
+
+    began: int
+    is_first: bool
+    cleaner: RuleCleaner | None
+    """What removed the stale files. None if nothing had changed."""
+    tried_alone: bool
+    built: list[str]
+    ending: _Ending
+
+
+class ContentTracker:
+    """The tracker of one variant's build. It says what changed, and wraps each pass of the build tool."""
 
     def __init__(self, session: Session, build: Build, env: Mapping[str, str]) -> None:
         self._session, self._build = session, build
@@ -57,15 +92,7 @@ class ContentTracker:
         self._states = InputStates(session, env, is_hidden_from_listings)
         self._watcher = Watcher(session, f"ninja.{build.name}")
         self._inventory = Inventory(session, build)
-        self._is_first_pass = True
-        self._same_text = contextlib.ExitStack()
-        self._generators: list[str] = []
-        self._has_news, self._was_in_vain = True, False
         self.snapshot = load_snapshot(session.store, build.name)
-        self.needs_another_pass = False
-        """Whether the build changed a file too late for a rule that reads it."""
-        self.did_work = False
-        """Whether an output changed, or a rule ran other than those that always do."""
 
     @functools.cached_property
     def graph(self) -> BuildGraph:
@@ -74,7 +101,7 @@ class ContentTracker:
             graph, self.snapshot = BuildGraph(), Snapshot()
         return graph
 
-    def changes(self) -> list[str]:
+    def changes(self, *, is_first_pass: bool = True) -> list[str]:
         """Return what differs from the snapshot. This changes nothing."""
         snapshot, root = self.snapshot, self._build.root
         if not snapshot.rules:
@@ -88,71 +115,74 @@ class ContentTracker:
         reasons = differences(*({display_path(p, root): side[p] for p in damaged} for side in (snapshot.outputs, now)))
         reasons = self._states.changes(inputs) + reasons
         reasons += ["the build rules changed"] if self._rules_digest() != snapshot.rules else []
-        if self._is_first_pass:
+        if is_first_pass:
             reasons += (f"{display_path(name, root)} is not cached: {why}" for name, why in snapshot.uncached.items())
         return list(dict.fromkeys(reasons))
 
-    @contextlib.contextmanager
-    def building(self, targets: list[str], *, has_changes: bool) -> Iterator[Command]:
-        """Remove what is stale, and yield the build tool's launcher. The caller adds what it builds to `targets`."""
-        began, self.needs_another_pass = time.time_ns(), False
-        cleaner = RuleCleaner(self._session, self._build, self.graph, self._inventory) if has_changes else None
+    def run_pass(self, commands: BuildCommands, *, has_changes: bool, is_first: bool) -> PassResult:
+        """Remove what is stale, start the build tool, and record what it did, however it ends."""
+        began, built = time.time_ns(), list[str]()
+        with contextlib.ExitStack() as same_text:
+            cleaner = None
+            if has_changes:
+                # If one of `cmake.source_outputs` comes back with the same text, nothing is compiled for it.
+                declared = (resolve(self._build.root, name) for name in self._build.settings.cmake.source_outputs)
+                same_text.enter_context(self._session.digests.keeping_mtimes(declared))
+                cleaner = self._remove_stale(is_first)
+            generators = self._generators(cleaner) if has_changes or not is_first else set()
+            env = self._tool.prepare(self._build.folder, self.snapshot.forced)
+            with (
+                self._inventory.guarded(self.snapshot.guarded),
+                self._watcher.watching(self._states.env, jobs_below=self._tool.JOBS_BELOW, main_job=False) as watching,
+            ):
+                launcher = Command(watching.argv, env=watching.env | env)
+                ending: _Ending = "failed"
+                try:
+                    ending = self._run_alone(commands.alone, launcher) if commands.alone else "failed"
+                    if ending == "failed":
+                        commands.first(launcher, generators)
+                        same_text.close()
+                        for batch in commands.rest(launcher):
+                            built += batch
+                        ending = "built"
+                finally:
+                    result = self._record(_Pass(began, is_first, cleaner, bool(commands.alone), built, ending))
+                    self._watcher.clear()
+        return result
+
+    def _generators(self, cleaner: RuleCleaner | None) -> set[str]:
+        """Return the targets to build first. A project may lack the dependency on them, and have passed by luck."""
+        names = self.graph.suppliers.intersection(self.graph.rules) - self.graph.runs.keys()
         if cleaner:
-            declared = (resolve(self._build.root, name) for name in self._build.settings.cmake.source_outputs)
-            self._same_text.enter_context(self._session.digests.keeping_mtimes(declared))
-            self._remove_stale(cleaner)
-        self._generators = sorted(cleaner.generators) if cleaner else []
-        if cleaner or not self._is_first_pass:  # a project may lack the dependency, and have passed by luck
-            self._generators += sorted(self.graph.suppliers.intersection(self.graph.rules) - self.graph.runs.keys())
-        env = self._tool.prepare(self._build.folder, self.snapshot.forced)
-        with (
-            self._inventory.guarded(self.snapshot.guarded),
-            self._watcher.watching(self._states.env, jobs_below=self._tool.JOBS_BELOW, main_job=False) as launcher,
-        ):
-            has_passed = False
-            try:
-                yield Command(launcher.argv, env=launcher.env | env)
-                has_passed = True
-            finally:
-                if self._has_news or self._watcher.incomplete:
-                    self._record(cleaner, targets, began, has_passed=has_passed)
-                self._is_first_pass = False
-                self._watcher.clear()
+            names |= cleaner.generators
+        return {target for name in names for target in self.graph.rules[name].targets}
 
-    @contextlib.contextmanager
-    def generating(self) -> Iterator[set[str]]:
-        """Within `building`, yield the targets to build first, since they remake files that compiles read.
-
-        If one of `cmake.source_outputs` comes back with the same text, it keeps its mtime, and nothing is compiled.
-        """
-        with self._same_text:
-            yield {target for name in self._generators for target in self.graph.rules[name].targets}
-
-    def is_enough(self, run: Callable[[], None], cmake_files: Iterable[str]) -> bool:
-        """Within `building`, call `run` for the targets that always run. Return whether nothing else need follow.
+    def _run_alone(self, run: Callable[[Command], None], launcher: Command) -> _Ending:
+        """Run the targets that always run. It has "failed" if the whole build must follow.
 
         A file that is only touched counts: projects do that to have `__DATE__` compiled, or CMake run, again.
         """
         before = self.snapshot
         read = {self._states.path(key) for key in before.inputs if key[0] == CONTENT}
-        read.update(cmake_files, self._tool.rule_files(self._build.folder))
+        read.update(require_codemodel(self._session.store, self._build.name).inputs)
+        read.update(self._tool.rule_files(self._build.folder))
         stats = {path: _stat_key(path) for path in read.union(before.outputs)}
-        self._was_in_vain = True
         try:
-            run()
+            run(launcher)
         except Failed:  # perhaps for want of a rule that the whole build runs in between
-            return False
+            return "failed"
         touched = {path for path, old in stats.items() if _stat_key(path) != old}
         if touched & read or not self._session.digests.of_all(touched).items() <= before.outputs.items():
-            return False
+            return "failed"
         jobs = LogReader(self._watcher, self._states, [self._build.folder]).jobs()
-        self._has_news = bool(touched) or any(job.written or job.deleted or job.unwatched for job in jobs)
-        self._was_in_vain = False
-        return True
+        if touched or any(job.written or job.deleted or job.unwatched for job in jobs) or self._watcher.incomplete:
+            return "enough"
+        return "quiet"
 
-    def _remove_stale(self, cleaner: RuleCleaner) -> None:
+    def _remove_stale(self, is_first_pass: bool) -> RuleCleaner:
+        cleaner = RuleCleaner(self._session, self._build, self.graph, self._inventory)
         graph, snapshot, was_killed = self.graph, self.snapshot, self._watcher.folder.exists()
-        stale, orphans = (set(snapshot.uncached), set(snapshot.strays)) if self._is_first_pass else (set(), set())
+        stale, orphans = (set(snapshot.uncached), set(snapshot.strays)) if is_first_pass else (set(), set())
         if was_killed:
             stale |= self._recover()
         if was_killed or not snapshot.rules:
@@ -179,8 +209,9 @@ class ContentTracker:
             guarded=cleaner.guarded(),
             uncached=snapshot.uncached,
             never_settles=snapshot.never_settles,
-            strays=[] if self._is_first_pass else snapshot.strays,
+            strays=[] if is_first_pass else snapshot.strays,
         )
+        return cleaner
 
     def _recover(self) -> set[str]:
         """Record what a build that was killed wrote, so that it can be removed. Return the rules that it started."""
@@ -194,34 +225,33 @@ class ContentTracker:
         patterns = (display_path(pattern, root) for pattern in self._build.settings.cmake.stale_outputs)
         return {str(resolve(root, p)) for each in patterns for p in glob.glob(each, root_dir=root, recursive=True)}
 
-    def _record(self, cleaner: RuleCleaner | None, targets: list[str], began: int, *, has_passed: bool) -> None:
-        """Record what the build tool did, however it ended."""
-        before, store, name = self.snapshot, self._session.store, self._build.name
+    def _record(self, ended: _Pass) -> PassResult:
+        if ended.ending == "quiet":
+            return PassResult()
+        before, store, name, cleaner = self.snapshot, self._session.store, self._build.name, ended.cleaner
         changed = {
             path for path, now in self._session.digests.of_all(before.outputs).items() if now != before.outputs[path]
         }
-        self.did_work |= bool(changed)
-        built, targets = sorted(set(targets)), sorted({*before.targets, *targets})
-        has_run = bool(changed) or any(self._watcher.logs()) or self._watcher.incomplete
-        if not (cleaner or has_run or before.always_run or targets != before.targets):
-            return
+        targets = sorted({*before.targets, *ended.built})
+        has_cause = cleaner or targets != before.targets
+        has_run = changed or any(self._watcher.logs()) or self._watcher.incomplete
+        if not (has_cause or has_run or before.always_run):
+            return PassResult()
         old_runs = dict(self.graph.runs)
         if self.snapshot is not before:  # the graph was damaged, so the next build starts over
             forget_build(store, name)
-            return
+            return PassResult(did_work=bool(changed))
         pass_cleaner = cleaner or RuleCleaner(self._session, self._build, self.graph, self._inventory)
         recorder = BuildRecorder(pass_cleaner, self._watcher, self._states)
-        after = recorder.record(before, changed, began, has_passed=has_passed)
-        self.needs_another_pass = recorder.needs_another_pass
-        self.did_work |= bool(recorder.ran.difference(after.always_run))
-        del recorder, changed  # storing a large graph is the peak of memory
-        has_cause = cleaner or targets != before.targets
-        after.never_settles = bool(after.always_run) and (before.never_settles if has_cause else self.did_work)
-        after.needs_whole_build = before.needs_whole_build or self._was_in_vain
+        after = recorder.record(before, changed, ended.began, has_passed=ended.ending != "failed")
+        result = PassResult(bool(changed or recorder.ran.difference(after.always_run)), recorder.needs_another_pass)
+        del recorder, changed, has_run  # storing a large graph is the peak of memory
+        after.never_settles = bool(after.always_run) and (before.never_settles if has_cause else result.did_work)
+        after.needs_whole_build = before.needs_whole_build or (ended.tried_alone and ended.ending != "enough")
         if old_runs.keys() - self.graph.runs.keys():  # it made a rule stale, which may belong to an earlier target
-            targets = built
-        after.rules, after.targets = self._rules_digest(), [] if self.needs_another_pass else targets
-        if not self._is_first_pass:
+            targets = sorted(set(ended.built))
+        after.rules, after.targets = self._rules_digest(), [] if result.needs_another else targets
+        if not ended.is_first:
             after.uncached = before.uncached | after.uncached
         self.snapshot = after
         if cleaner or after != before or self.graph.runs != old_runs:
@@ -229,6 +259,7 @@ class ContentTracker:
             store.write(_GRAPHS, name, self.graph, only_here=True)
             store.write(GENERATED, name, pass_cleaner.generated(), only_here=True)
             store.write(_SNAPSHOTS, name, after, only_here=True)
+        return result
 
     def _rules_digest(self) -> str:
         return fingerprint(self._session.digests.of_all(self._tool.rule_files(self._build.folder)))

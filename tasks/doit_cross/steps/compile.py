@@ -1,6 +1,7 @@
 """The `ninja` step, which runs the build tool: Ninja or Make."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,13 +11,13 @@ from doit_cross.cmake.build_graph import Snapshot
 from doit_cross.cmake.build_tools import build_tool
 from doit_cross.cmake.codemodel import CodeModel, load_codemodel, require_codemodel
 from doit_cross.cmake.configured import accept_rewritten_outputs
-from doit_cross.cmake.content_tracker import ContentTracker, forget_build, load_snapshot
+from doit_cross.cmake.content_tracker import BuildCommands, ContentTracker, forget_build, load_snapshot
 from doit_cross.cmake.folder import link_compile_commands
 from doit_cross.cmake.inventory import Inventory
 from doit_cross.cmake.source_outputs import using_configured_sources, using_source_outputs
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.model.command import Command
-from doit_cross.model.errors import Failed, UsageError, did_you_mean
+from doit_cross.model.errors import CrossError, Failed, UsageError, did_you_mean
 from doit_cross.observe.inputs import CONTENT
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.steps.configure import build_environment
@@ -87,9 +88,8 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         try:
             with using_configured_sources(session, build, began), using_source_outputs(session, build):
                 tracker = self._tracker(context)
-                for _ in range(_MAX_PASSES):
-                    self._build(context, codemodel, tracker)
-                    if not tracker.needs_another_pass:
+                for number in range(_MAX_PASSES):
+                    if self._run_pass(context, codemodel, tracker, is_first=number == 0):
                         break
                 else:
                     remedy = "declare what the project's custom commands write, as OUTPUT or BYPRODUCTS"
@@ -112,40 +112,49 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
     def _tracker(self, context: StepContext) -> ContentTracker:
         return ContentTracker(context.session, self.build, build_environment(context, self.build))
 
-    def _build(self, context: StepContext, codemodel: CodeModel, tracker: ContentTracker) -> None:
-        changes = tracker.changes()
+    def _run_pass(self, context: StepContext, codemodel: CodeModel, tracker: ContentTracker, *, is_first: bool) -> bool:
+        """Run the build tool if it has anything to do. Return whether the build is complete."""
+        changes = tracker.changes(is_first_pass=is_first)
         expected = changes or _unbuilt(self.targets, tracker) or _repeated_work(tracker)
         goals = None if expected else self._goals_left(context, codemodel, tracker.snapshot)
         if goals == []:
-            return
+            return True
         reason = summarize(expected or _always_run(tracker)) or "a file was touched"
         # Rules that always run print like any other. Only the tracker can tell whether they changed anything.
         may_stay_fresh = bool(tracker.snapshot.always_run and not expected)
-        built: list[str] = []
 
-        def make(targets: Sequence[str], on_line: Callable[[str], None] | None = None) -> None:
+        def make(targets: Sequence[str], launcher: Command, on_line: Callable[[str], None] | None = None) -> None:
             with context.session.service(JobSlots).take(self.variants) as jobs:
                 context.execute(self._command(context, targets, jobs), on_line, launcher=launcher)
 
+        def first(launcher: Command, targets: set[str]) -> None:
+            self._empty_publish_folder(context)
+            if needed := self._needed_custom_targets(context, codemodel, targets):
+                make(needed, launcher, on_line)
+
+        def rest(launcher: Command) -> Iterator[list[str]]:
+            for batch in self._batches(context, codemodel):
+                make(batch, launcher, on_line)
+                yield batch
+
+        commands = BuildCommands(functools.partial(make, goals) if goals else None, first, rest)
         try:
-            with tracker.building(built, has_changes=bool(changes)) as launcher:
-                if goals and tracker.is_enough(lambda: make(goals), codemodel.inputs):
-                    return
-                with self._showing_progress(context, codemodel, "" if may_stay_fresh else reason) as on_line:
-                    self._empty_publish_folder(context)
-                    with tracker.generating() as owners:
-                        if generators := self._needed_custom_targets(context, codemodel, owners):
-                            make(generators, on_line)
-                    batches = [[target] for target in self.targets]
-                    while batch := batches.pop(0) if batches else self._programs_left_out(context, codemodel, built):
-                        make(batch, on_line)
-                        built += batch
-        except Failed:
+            with self._showing_progress(context, codemodel, "" if may_stay_fresh else reason) as on_line:
+                result = tracker.run_pass(commands, has_changes=bool(changes), is_first=is_first)
+        except CrossError:
             context.start(reason)
             raise
-        finally:
-            if tracker.did_work or (expected and tracker.snapshot.always_run):
-                context.start(reason)
+        if result.did_work or (expected and tracker.snapshot.always_run):
+            context.start(reason)
+        return not result.needs_another
+
+    def _batches(self, context: StepContext, codemodel: CodeModel) -> Iterator[list[str]]:
+        """Yield the targets one by one, and then the tests' programs. Building some may reveal further tests."""
+        yield from ([target] for target in self.targets)
+        built = list(self.targets)
+        while batch := self._programs_left_out(context, codemodel, built):
+            yield batch
+            built += batch
 
     def _goals_left(self, context: StepContext, codemodel: CodeModel, snapshot: Snapshot) -> list[str] | None:
         """Return what the build tool has to run though nothing changed, or None if only its walk can tell."""
