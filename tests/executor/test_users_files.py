@@ -79,7 +79,7 @@ def test_an_edit_of_code_from_the_device_survives(tmp_path):
     assert [path.read_text() for path in tmp_path.glob(".doit-cross-saved/*.saved")] == ["mine too"]
 
 
-@pytest.mark.parametrize("put_aside", ["mv $1 backup"])
+@pytest.mark.parametrize("put_aside", ["mv $1 backup", "cp $1 backup; echo defaults >$1"])
 @pytest.mark.parametrize("place", ["p", "elsewhere"])
 def test_a_file_that_a_failed_script_had_put_aside_survives(tmp_path, put_aside, place):
     settings = tmp_path / place / "settings.ini"

@@ -39,7 +39,7 @@ class ConfigureRun:
         self._session, self._build, self._env, self._keep = session, build, env, list(keep)
         self._folder = str(build.folder)
         self._inventory = Inventory(session, build)
-        self._watcher = Watcher(session, f"cmake.{build.name}")
+        self._watcher = Watcher(session, f"cmake.{build.name}", build.folder)
         self._before = load_configure_record(session, build)
         self._build_products: set[str] = set()
         """The files that the last build made and this configure looked at."""

@@ -90,7 +90,7 @@ class ContentTracker:
         self._session, self._build = session, build
         self._tool = build_tool(build.settings.cmake.generator)
         self._states = InputStates(session, env, is_hidden_from_listings)
-        self._watcher = Watcher(session, f"ninja.{build.name}")
+        self._watcher = Watcher(session, f"ninja.{build.name}", build.folder)
         self._inventory = Inventory(session, build)
         self.snapshot = load_snapshot(session.store, build.name)
 

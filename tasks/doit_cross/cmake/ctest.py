@@ -1,6 +1,6 @@
 """Asking CTest which tests there are.
 
-CTest runs under strace, and its answer is cached until something changes that it, or a program that it asked, used.
+CTest is watched, and its answer is cached until something changes that it, or a program that it asked, used.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from typing import Any
 from msgspec import Struct
 
 from doit_cross.cmake.codemodel import CodeModel
-from doit_cross.cmake.ctest_lister import CTestLister, ListInputs
+from doit_cross.cmake.ctest_lister import CTestLister
 from doit_cross.cmake.defaults import EMULATOR_FILE, quoted
 from doit_cross.cmake.discovery_hook import discovery_hook
 from doit_cross.config.resolved import Build
@@ -23,7 +23,7 @@ from doit_cross.system.files import remove, write_atomically
 from doit_cross.system.locks import locked
 from doit_cross.system.session import Session
 from doit_cross.system.store import file_name
-from doit_cross.system.test_outputs import TestOutputs
+from doit_cross.observe.footprint import View
 
 KIND = "ctest"
 _LIST = "CTestTestfile.cmake"
@@ -102,8 +102,8 @@ class CTestListing(Struct, frozen=True, kw_only=True):
     """Programs whose cases are missing, because only a device can list them."""
     answers: list[tuple[list[str], str]] = []
     """Each working folder and command that a device ran for the list, with a digest of what it printed."""
-    inputs: ListInputs | None = None
-    """The files and variables behind the list. None if they could not be watched, or changed meanwhile."""
+    inputs: dict[str, str] | None = None
+    """The files and variables behind the list. None if they could not be watched."""
 
 
 def load_test_listing(session: Session, build: Build) -> CTestListing | None:
@@ -116,7 +116,7 @@ def listing_changes(session: Session, listing: CTestListing) -> list[str]:
     """Return what has changed on this host since the list was made."""
     if listing.inputs is None:
         return ["what its list of tests is made from could not be watched"]
-    return listing.inputs.changes(session)
+    return View.of_clean_run(session).changes(listing.inputs)
 
 
 def list_tests(session: Session, build: Build, codemodel: CodeModel, ask: Ask | None = None) -> CTestListing:
@@ -140,15 +140,13 @@ def _needs_device_again(cached: CTestListing, ask: Ask) -> bool:
 def _list_anew(ctest: CTestLister, ask: Ask | None) -> CTestListing:
     session, build, answers = ctest.session, ctest.build, []
     _prepare(ctest.scratch, build, ctest.codemodel)
-    tests, questions = ctest.list_tests()
-    if ctest.used_test_outputs():
-        session.service(TestOutputs).clear(build.folder)
-        tests, questions = ctest.list_tests()
+    settings = [f"{build.folder}/{name}" for name in (*_CUSTOM, _DASHBOARD, EMULATOR_FILE)]
+    tests, questions = ctest.list_tests(settings)
     if questions and ask:
         for path, (cwd, *argv) in questions.items():
             path.with_suffix(".answer").write_bytes(answer := ask(cwd, argv))
             answers.append(([cwd, *argv], _digest(answer)))
-        tests, questions = ctest.list_tests()
+        tests, questions = ctest.list_tests(settings)
     timeout = re.search(r"(?m)^TimeOut: *([0-9]+)", _text(build.folder / _DASHBOARD))
     listing = CTestListing(
         folder=str(build.folder),
@@ -159,7 +157,7 @@ def _list_anew(ctest: CTestLister, ask: Ask | None) -> CTestListing:
         post_test=list(filter(None, _text(ctest.scratch / "POST").splitlines())),
         unasked=[question[1] for question in questions.values()],
         answers=answers,
-        inputs=ctest.inputs(f"{build.folder}/{name}" for name in (*_CUSTOM, _DASHBOARD, EMULATOR_FILE)),
+        inputs=ctest.inputs,
     )
     session.store.write(KIND, build.name, listing, only_here=True)
     return listing

@@ -15,7 +15,7 @@ from doit_cross.system.made_files import MadeFiles
 from doit_cross.system.ownership import NOT_MADE, Claim
 from doit_cross.system.session import Session
 from doit_cross.system.store import STATE_FOLDER, Store
-from doit_cross.system.test_outputs import TestOutputs
+from doit_cross.system.leftovers import Leftovers
 
 _BOOKKEEPING = re.compile(
     rf"((.*/)?CMakeFiles|{'|'.join(map(re.escape, CMAKE_RECORDS))})(/.*)?|\.ninja_\w+|install_manifest[^/]*\.txt"
@@ -127,7 +127,8 @@ class Inventory:
 
     def _recorded_digests(self, paths: Iterable[str], binaries: Iterable[str]) -> dict[str, str]:
         paths = [path for path in paths if os.path.lexists(path)]
-        known = self._session.service(TestOutputs).made() | self.sources.digests() | self._inside.digests()
+        of_tests = {path: each.digest for path, each in self._session.service(Leftovers).recorded().items()}
+        known = of_tests | self.sources.digests() | self._inside.digests()
         folders = (path for path in paths if os.path.isdir(path) and not os.path.islink(path))
         cache = [] if self.is_ours else [f"{self._folder}/CMakeCache.txt"]
         known |= self._session.digests.of_all([*binaries, *folders, *cache, *filter(self.is_bookkeeping, paths)])

@@ -23,8 +23,10 @@ class Devices(Section, frozen=True, kw_only=True):
     """Leave large debug sections out of the programs and libraries that are sent."""
     map_paths: bool = True
     """Preload a library that leads this host's paths into a test's sandbox, and asks for the files that it lacks."""
-    parallel: Annotated[int, Meta(ge=1)] = 1
-    """How many tests run at once on one phone or board."""
+    parallel: Annotated[int, Meta(ge=1)] | None = None
+    """How many tests run at once on one device. The default is one on a phone or board, and one for each core on qemu
+    and this host. There `CTEST_PARALLEL_LEVEL` overrides it.
+    """
     wait: Annotated[float, Meta(ge=0)] = 30
     """Seconds to wait for a lost device."""
     patience: Annotated[float, Meta(gt=0)] = 15

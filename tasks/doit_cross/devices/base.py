@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from signal import Signals
-from typing import Literal, Protocol
+from typing import Literal, Protocol, cast
 
 from msgspec import Struct
 
@@ -184,11 +184,7 @@ class GrowingSandbox(Sandbox, Protocol):
 
 
 class Device(Protocol):
-    """One device, open for the whole run. Thread-safe.
-
-    Any call may raise DeviceLost, Unavailable (a full disk, say), SourceChanged or Cancelled. The lease is
-    taken by the first call that writes, and held until `close`.
-    """
+    """One device, open for the whole run. Thread-safe."""
 
     @property
     def info(self) -> DeviceInfo: ...
@@ -198,6 +194,19 @@ class Device(Protocol):
         """The number of tests that may run on the device at once."""
 
     def unmet(self, requirements: Sequence[Requirement]) -> list[Requirement]: ...
+
+    def sandbox(self, spec: SandboxSpec, on_bytes: Callable[[int], None]) -> AbstractContextManager[Sandbox]:
+        """Provide a sandbox for the length of the context."""
+
+    def close(self) -> None: ...
+
+
+class Remote(Device, Protocol):
+    """A phone or board, to which files must be sent.
+
+    Any call may raise DeviceLost, Unavailable (a full disk, say), SourceChanged or Cancelled. The lease is
+    taken by the first call that writes, and held until `close`.
+    """
 
     def missing(self, specs: Sequence[SandboxSpec]) -> list[StagedFile]:
         """Ask the device which files `stage` would have to send. This changes nothing."""
@@ -220,7 +229,7 @@ class Device(Protocol):
 
     def sandbox(
         self, spec: SandboxSpec, on_bytes: Callable[[int], None], *, on_planned: Callable[[int], None] = ignore_bytes
-    ) -> AbstractContextManager[Sandbox]:
+    ) -> AbstractContextManager[GrowingSandbox]:
         """Provide a sandbox for the length of the context, sending or repairing whatever it lacks."""
 
     def log_since(self, began: float) -> str:
@@ -229,7 +238,9 @@ class Device(Protocol):
     def reconnect(self) -> bool:
         """After DeviceLost, try once to reach the device again. `info` is read anew."""
 
-    def close(self) -> None: ...
+
+def remote_of(device: Device) -> Remote | None:
+    return None if device.info.sees_host_files else cast("Remote", device)
 
 
 def mode_of(file: StagedFile) -> int:

@@ -26,7 +26,7 @@ _32_BIT_LOADER = {"EM_ARM": r"ld-.*(arm|\.so\.3).*|linker", "EM_386": r"ld-linux
 
 def program_incompatibility(info: DeviceInfo, binary: Binary, cpu_features: Iterable[str] = ()) -> str:
     """Return why the device cannot run the program, or "" if it can."""
-    if info.kind == "qemu":
+    if info.is_qemu:
         return "the program is for Android, and qemu has no Android" if _is_for_android(binary) else ""
     abi = _NDK_NAMES.get(binary.machine, binary.machine)
     if not _has_machine(info, binary):
@@ -70,7 +70,7 @@ def _lacks_interpreter(info: DeviceInfo, interpreter: str) -> bool:
 def variant_incompatibility(device: Device, build: Build, toolchain: Toolchain) -> str:
     """Return why the device cannot run this variant, or "" if it can."""
     info, variant = device.info, build.variant
-    if info.kind == "qemu":
+    if info.is_qemu:
         if not toolchain.emulator:
             return (
                 f"qemu runs armlinux programs, and {build.name} is for {'this host' if variant.is_host else 'Android'}"

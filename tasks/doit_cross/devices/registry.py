@@ -34,7 +34,7 @@ class DeviceRegistry:
         if invalid := invalid_device([spec]):
             raise UsageError(f"{spec} is not a device", invalid[1])
         if is_this_host(spec):
-            return [self._once(spec, lambda: self._host(spec))]
+            return [self._once(spec, lambda: self._host(spec, build))]
         if spec == "adb":
             serial = os.environ.get("ANDROID_SERIAL")
             return self.open(f"adb:{serial}", build) if serial else self._every_adb_device(build)
@@ -74,10 +74,10 @@ class DeviceRegistry:
                 self._open[name] = create()
             return self._open[name]
 
-    def _host(self, name: str) -> Device:
-        from doit_cross.devices.local import LocalDevice
+    def _host(self, name: str, build: Build) -> Device:
+        from doit_cross.devices.host import HostDevice
 
-        return LocalDevice(name, self._session)
+        return HostDevice(name, self._session, build.settings.devices)
 
     def _every_adb_device(self, build: Build) -> list[Device]:
         from doit_cross.transports import adb, adb_server

@@ -15,10 +15,7 @@ from doit_cross.system.store import Store
 
 T = TypeVar("T")
 _KIND = "binaries"
-PREFIX_MARK = "*"
-"""The suffix of a search text that must match a whole word, such as a prefix from which a program builds names."""
 _SHORT_TEXT = 8
-_LARGEST_DATA = 16 << 20
 
 
 class _CacheFile(Generic[T]):
@@ -55,7 +52,7 @@ class ElfCache:
         return binary
 
     def find(self, path: str, digest: str, purpose: str, texts: tuple[str, ...]) -> list[str]:
-        """Return those of the texts that a program's constants, or any other file, holds.
+        """Return those of the texts that a program's constants hold.
 
         One answer is cached for each file and `purpose`.
         """
@@ -84,12 +81,9 @@ def _fingerprint(texts: tuple[str, ...]) -> str:
 
 def _search(path: str, texts: tuple[str, ...]) -> list[str]:
     with open(path, "rb") as file:
-        size, head = os.fstat(file.fileno()).st_size, file.read(1024)
-        is_code = head.startswith(MAGIC)
-        is_binary_data = not is_code and b"\0" in head
-        if not size or (is_binary_data and size > _LARGEST_DATA):
+        if file.read(len(MAGIC)) != MAGIC:
             return []
-        ranges = (string_ranges(file) if is_code else None) or [(0, size)]
+        ranges = string_ranges(file) or [(0, os.fstat(file.fileno()).st_size)]
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             return [text for text in texts if any(_holds(content, text, at, at + length) for at, length in ranges)]
 
@@ -99,11 +93,9 @@ def _holds(content: mmap.mmap, text: str, start: int, end: int) -> bool:
 
     No terminator is required: linkers merge strings, and Rust and Go do not end theirs.
     """
-    word = os.fsencode(text.removesuffix(PREFIX_MARK))
+    word = os.fsencode(text)
     if (first := content.find(word, start, end)) < 0:
         return False
     escaped = re.escape(word)
-    if text.endswith(PREFIX_MARK):
-        return bool(re.compile(rb"%s(?<!\w%s)(?!\w)" % (escaped, escaped)).search(content, first, end))
     is_short_name = len(word) < _SHORT_TEXT and word.isalnum()
     return not is_short_name or bool(re.compile(rb"%s(?![A-Z0-9_])" % escaped).search(content, first, end))

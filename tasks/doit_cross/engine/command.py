@@ -24,6 +24,7 @@ from doit_cross.reports.console import open_console
 from doit_cross.reports.text import complain
 from doit_cross.system.files import remove, write_if_changed
 from doit_cross.system.locks import locked
+from doit_cross.system.journal import recover
 from doit_cross.system.processes import start_watchdog, stop_watchdog
 from doit_cross.system.session import Session
 
@@ -117,6 +118,7 @@ def _workspace_lock(session: Session) -> Iterator[None]:
         write_if_changed(session.state / ".gitignore", b"*\n")
         start_watchdog(lock)
         try:
+            recover(session)
             yield
         finally:
             stop_watchdog()

@@ -1,54 +1,134 @@
-"""The context that all the tests of one build share."""
+"""What all the tests of one build share: its paths, its toolchain, and facts about its binaries."""
 
 import functools
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from doit_cross.api import RESULTS
+from doit_cross.cmake.prebuilt import PrebuiltLibraries
+from doit_cross.elf.binary import Binary
+from doit_cross.elf.cache import ElfCache
+from doit_cross.elf.closure import Libraries
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.inputs.path_map import PathMapper
 from doit_cross.executor.results import results_archive
-from doit_cross.system.files import is_within
+from doit_cross.model.device import DeviceInfo
+from doit_cross.model.errors import UsageError
+from doit_cross.system.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
+from doit_cross.system.file_state import ProjectPaths
+from doit_cross.system.files import display_path, is_within
 from doit_cross.system.session import Session
 from doit_cross.toolchains import toolchain_for
 
+LIBRARY_PATH = "LD_LIBRARY_PATH"
+
+# Strings in a program's code that say how it must be run.
+CHECKS_LEAKS = ("__asan_init", "__lsan_init")
+CHECKS_RACES = "__tsan_init"
+STARTS_PROGRAMS = ("execv", "execl", "posix_spawn", "system\0", "popen\0", "wordexp\0")
+BYPASSES_LIBC = ("Go build ID: ", "runtime.goexit", "/rustix-")
+LOOKS_FOR_TRACER = "TracerPid"
+READS_ENVIRON = "environ\0"
+CATCH2_V2 = " is a Catch v"
+_MARKS = (*CHECKS_LEAKS, CHECKS_RACES, *STARTS_PROGRAMS, *BYPASSES_LIBC, LOOKS_FOR_TRACER, READS_ENVIRON, CATCH2_V2)
+
 
 class BuildContext:
-    """The session, list of tests, paths and toolchain of one build. None of it depends on the content of a file."""
+    """One build, as its tests need it. It caches nothing that a change to a file would make wrong."""
 
     def __init__(self, session: Session, test_list: TestList) -> None:
         self.session, self.test_list, self.build = session, test_list, test_list.build
-        self.path_map = PathMapper(self.build)
-        self.toolchain = toolchain_for(self.build, session.machine)
+        build, codemodel = self.build, test_list.codemodel
         self.root = str(session.root)
-        self.outputs = {path for test in test_list.tests.values() for path in test.outputs}
-        self.output_areas = [*filter(self.is_in_build_folder, [str(self.build.folder)]), *self.outputs]
+        self.toolchain = toolchain_for(build, session.machine)
+        self.paths = ProjectPaths(
+            bases=tuple(sorted({str(build.root), str(build.source), str(build.folder)})),
+            build="" if is_within(build.source, build.folder) else str(build.folder),
+            outputs=tuple({path: None for test in test_list.tests.values() for path in test.outputs}),
+        )
+        self.output_areas = list(filter(None, [self.paths.build, *self.paths.outputs]))
         """The places where files that tests wrote may be removed."""
-        self.has_results = any(RESULTS in value for value in self.build.additions.env.values())
+        self.has_results = any(RESULTS in value for value in build.additions.env.values())
         """Whether a plugin gives each test a folder for results."""
+        self._elf_cache = session.service(ElfCache)
+        self._qemu = functools.cache(self._find_qemu)
+        compilers = codemodel.compilers.values()
+        self._compiler_folders = [os.path.normpath(folder) for each in compilers for folder in each.link_folders]
+        usual = (*build.additions.library_folders, *self.toolchain.library_folders, *self._compiler_folders)
+        prebuilt = PrebuiltLibraries(codemodel, build.settings.audit.system_libraries)
+        self._folders_for = functools.partial(prebuilt.folders, usual=list(map(str, usual)))
+        self._built = {os.path.basename(path): path for path in test_list.target_of}
+
+    @functools.cached_property
+    def path_map(self) -> PathMapper:
+        return PathMapper(self.build)
 
     def results_folder(self, test: str) -> Path:
         return results_archive(self.session, self.build, test).with_suffix(".d")
 
-    def is_in_build_folder(self, path: str) -> bool:
-        """Return whether the path is in a build folder that holds no sources."""
-        return is_within(path, self.build.folder) and not is_within(self.build.source, self.build.folder)
+    def binary(self, path: str) -> Binary | None:
+        digest = self.session.digests.of(path)
+        return None if digest in (ABSENT, FOLDER, SPECIAL) else self._elf_cache.binary(path, digest)
 
-    def respelled(self, path: str) -> str:
-        """Return a real path as the project spells it, if one of the project's folders is reached through a link."""
-        return next((base + path[len(real) :] for real, base in self._real_bases if is_within(path, real)), path)
+    def marks(self, files: Iterable[str]) -> set[str]:
+        """Return the marks in these programs and libraries, leaving out the toolchain's own."""
+        own = (path for path in files if not self.is_standard_library_folder(os.path.dirname(path)))
+        return {mark for path in own for mark in self._elf_cache.find(path, self.session.digests.of(path), "marks", _MARKS)}
 
-    @functools.cached_property
-    def _real_bases(self) -> list[tuple[str, str]]:
-        return sorted(((os.path.realpath(base), base) for base in self.path_map.bases), reverse=True)
+    def code_digest(self, path: str) -> str:
+        """Return the digest of a file that is only run. A comment or a moved line does not change a built binary's."""
+        digest, built = self.session.digests.of(path), self.test_list.target_of
+        is_built = path in built or (".so" in path and os.path.realpath(path) in built)
+        if not (binary := self.binary(path) if is_built else None):
+            return digest
+        return binary.code_hash + (EXECUTABLE_MARK if digest.endswith(EXECUTABLE_MARK) else "")
 
-    def is_output(self, path: str) -> bool:
-        """Return whether the configuration declares the path as an output."""
-        return any(is_within(path, output) for output in self.outputs)
+    def library_search(self) -> Libraries:
+        """Return a new search, which caches what it finds."""
+        read = functools.cache(self.binary)
+        return Libraries(read, self._built, self._folders_for, self.toolchain.system_libraries)
 
-    def is_stale_output(self, path: str, owner: str, test: TestSpec) -> bool:
-        """Return whether a clean run would start `test` without this file, which the test `owner` wrote."""
-        positions = self.test_list.positions
-        is_there = owner == test.name or (owner in positions and positions[owner] <= positions.get(test.name, -1))
-        return not is_there and (self.is_in_build_folder(path) or self.is_output(path))
+    def libraries(self, test: TestSpec | None, program: str, env: Mapping[str, str]) -> list[str]:
+        """Return the libraries that a file needs now, and those that are declared for `test`."""
+        declared = self.declared_libraries(test) if test else []
+        first = tuple(filter(os.path.isabs, env.get(LIBRARY_PATH, "").split(":")))
+        return list(dict.fromkeys([*declared, *self.library_search().closure([program, *declared], first)]))
+
+    def declared_libraries(self, test: TestSpec) -> list[str]:
+        added = (sorted(path.iterdir()) if path.is_dir() else [path] for path in self.build.additions.libraries)
+        declared = [*test.libraries, *(str(path) for paths in added for path in paths)]
+        for path in declared:
+            if not os.path.isfile(path):
+                name = display_path(path, self.root)
+                raise UsageError(f"its library {name} does not exist", "name a file or a target")
+        return declared
+
+    def is_standard_library_folder(self, folder: str) -> bool:
+        """Return whether the loader looks there by itself."""
+        sysroot = self.toolchain.sysroot
+        return folder in self._compiler_folders or bool(sysroot and sysroot.name and is_within(folder, sysroot))
+
+    def can_preload(self, library: str, program: str) -> bool:
+        """Return whether a program is linked dynamically, and with the same C library as our library."""
+        ours, theirs = self.binary(library) if library else None, self.binary(program)
+        if not (ours and theirs and theirs.interpreter and ours.machine == theirs.machine):
+            return False
+        return not set(ours.needed).isdisjoint(theirs.needed)
+
+    def emulator(self, test: TestSpec, info: DeviceInfo) -> tuple[str, ...]:
+        """Return the qemu command: the test's own, or else the project's, or else the toolchain's.
+
+        The CPU of `--device=qemu:CPU` comes last, and so wins: the verdict is that device's.
+        """
+        own = test.emulator or self.test_list.listing.emulator
+        is_qemu = bool(own) and os.path.basename(own[0]).startswith("qemu-")
+        program, *options = own if is_qemu else self.toolchain.emulator
+        return (self._qemu(program), *options, *(("-cpu", info.qemu_cpu) if info.qemu_cpu else ()))
+
+    def _find_qemu(self, name: str) -> str:
+        """Return a qemu program. Its static build starts sooner, and is of the same version if it lies beside it."""
+        machine = self.session.machine
+        usual = machine.require(name, "install it: apt-get install qemu-user")
+        return str(machine.which(f"{usual}-static") or usual)

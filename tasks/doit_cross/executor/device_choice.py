@@ -5,11 +5,11 @@ import threading
 from collections.abc import Sequence
 
 from doit_cross.config.resolved import Suite
-from doit_cross.devices.base import Device, ignore_bytes
+from doit_cross.devices.base import Device, ignore_bytes, remote_of
 from doit_cross.devices.matching import program_incompatibility, unknown_cpu, variant_incompatibility
 from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.executor.discovery.spec import TestSpec
-from doit_cross.executor.inputs.collect import InputCollector
+from doit_cross.executor.context import BuildContext
 from doit_cross.model.errors import CrossError, Unavailable, UsageError
 from doit_cross.system.session import Session
 from doit_cross.toolchains import toolchain_for
@@ -27,24 +27,24 @@ class SuiteDevices:
         self._no_device: Device | None = None
         self._opening = threading.Lock()
 
-    def compatible(self, collector: InputCollector, tests: Sequence[TestSpec]) -> list[Device]:
+    def compatible(self, context: BuildContext, tests: Sequence[TestSpec]) -> list[Device]:
         """Return the devices that can run all of these tests. Raise Unavailable if none can.
 
         Scripts can run without a device, until they start a target program.
         """
-        programs = [test for test in tests if not test.on_host]
+        programs = [test for test in tests if not test.is_script]
         try:
-            return self._compatible(collector, programs)
+            return self._compatible(context, programs)
         except Unavailable as error:
             if programs:
                 raise
-            from doit_cross.devices.local import NoDevice
+            from doit_cross.devices.host import NoDevice
 
-            self._no_device = self._no_device or NoDevice(self._session, error)
+            self._no_device = self._no_device or NoDevice(self._session, self._suite.build.settings.devices, error)
             return [self._no_device]
 
-    def _compatible(self, collector: InputCollector, programs: Sequence[TestSpec]) -> list[Device]:
-        refusals = {device: self._refusal(device, collector, programs) for device in self.opened()}
+    def _compatible(self, context: BuildContext, programs: Sequence[TestSpec]) -> list[Device]:
+        refusals = {device: self._refusal(device, context, programs) for device in self.opened()}
         errors = [error for error in refusals.values() if error]
         if len(errors) == len(refusals):
             raise Unavailable("; ".join(error.message for error in errors), errors[0].remedy)
@@ -52,14 +52,14 @@ class SuiteDevices:
             self._session.note_once(f"{error.message}: going on with the other devices")
         return [device for device, error in refusals.items() if not error]
 
-    def _refusal(self, device: Device, collector: InputCollector, tests: Sequence[TestSpec]) -> Unavailable | None:
+    def _refusal(self, device: Device, context: BuildContext, tests: Sequence[TestSpec]) -> Unavailable | None:
         """Return why a device cannot run the tests, or None.
 
         The agent is installed only on a device that seems compatible. Its fuller description is then checked too.
         """
 
         def incompatibility() -> Unavailable | None:
-            binaries = ((binary, test) for test in tests if (binary := collector.binary(test.argv[0])))
+            binaries = ((binary, test) for test in tests if (binary := context.binary(test.argv[0])))
             reasons = (program_incompatibility(device.info, binary, test.cpu_features) for binary, test in binaries)
             return next((Unavailable(why, _REMEDY) for why in reasons if why), None)
 
@@ -85,7 +85,7 @@ class SuiteDevices:
 
     def get_ready(self) -> None:
         """Start and check the agent of each device, which takes no lease."""
-        for device in self.opened():
+        for device in filter(None, map(remote_of, self.opened())):
             with contextlib.suppress(CrossError):  # the first test meets the same fault
                 self._session.service(DeviceRegistry).start_agent(device, self._suite.build)
                 device.stage([], ignore_bytes)

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import defaultdict
 
-from doit_cross.devices.base import SourceChanged
+from doit_cross.devices.base import SourceChanged, remote_of
 from doit_cross.elf.binary import preload_reader
 from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.groups import TestGroup
@@ -60,7 +60,7 @@ class EarlyStarter:
                 return
             by_target = defaultdict(list)
             for group in selected_groups(test_list, self._run.suite, self._run.session.options.shard):
-                if len(group.tests) == 1 and not group.tests[0].disabled and not group.tests[0].on_host:
+                if len(group.tests) == 1 and not group.tests[0].disabled and not group.tests[0].is_script:
                     by_target[test_list.target_of.get(group.tests[0].argv[0])].append(group)
             cache = ResultCache(self._run.session, test_list)
             # While the compiler is at work: connect, and load the parser that its first program will need.
@@ -82,23 +82,23 @@ class EarlyStarter:
         return self._linked.get()
 
     def _submit(self, jobs: list[GroupJob]) -> None:
-        self._run.early.update((job.tests[0].name, job) for job in jobs)
+        self._run.early.update((job.group.tests[0].name, job) for job in jobs)
         self._run.scheduler.submit(jobs)
 
     def _start(self, cache: ResultCache, group: TestGroup) -> None:
         run, test = self._run, group.tests[0]
         if test.name in run.early:  # from the build's first pass; it runs again later if its files have changed
             return
-        lookup, devices = run.look_up(cache, group)
-        devices = [device for device in devices if not device.info.sees_host_files]
+        fitting = run.devices.compatible(cache.context, group.tests)
+        lookup, devices = run.look_up(cache, group, fitting), list(filter(None, map(remote_of, fitting)))
         if not devices or (run.suite.runs and not lookup.reasons):
             return
-        inputs = cache.inputs_of(test, devices[0].info)
+        inputs = cache.collector.inputs_of(test, devices[0].info)
         # A path that does not exist may be one that the build has yet to make.
         awaits_files = any(not each.exists for found in inputs.references.values() for each in found)
         must_wait = test.outputs or test.serial or test.required_files or run.session.options.maxfail
         if run.suite.runs and not (awaits_files or must_wait):
-            job = run.job(cache, group, lookup, devices, None)
+            job = run.job(cache, group, lookup, list(devices), None)
             if job.can_prepare_early:
                 self._submit([job])
             else:

@@ -4,28 +4,34 @@ import mmap
 import os
 import re
 
-from doit_cross.executor.inputs.collect import InputCollector, TestInputs
-from doit_cross.executor.inputs.launch import can_map_paths
-from doit_cross.system.files import is_within
+from doit_cross.executor.attempt import Attempt, Staged
+from doit_cross.executor.context import BuildContext
+from doit_cross.executor.inputs.collect import TestInputs
+from doit_cross.executor.places import DevicePlace
+from doit_cross.system.files import display_path, is_within
+from doit_cross.system.leftovers import Leftovers
 
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".S", ".cu")
 
 
-def hint(collector: InputCollector, inputs: TestInputs, sandbox: str, signal: str, follows: set[str]) -> str:
+def hint(staged: Staged, last: Attempt, follows: set[str]) -> str:
     """Return advice for a failed test, or ""."""
-    context = collector.context
-    if signal == "SIGILL":
+    inputs, place, context = staged.inputs, staged.place, staged.place.context
+    if last.end.signal == "SIGILL":
         return "the CPU lacks an instruction: check -march and -mcpu, and name what it needs in devices.cpu_features"
     depends = () if inputs.test.cleans_up else inputs.test.depends
     tests = context.test_list.tests
     if absent := [name for name in depends if name in tests and name not in follows and not tests[name].disabled]:
         return f"it DEPENDS on {absent[0]}, which is not selected. If it reads that test's files, select both"
-    program = None if inputs.sees_host_files else collector.binary(inputs.test.argv[0])
-    if (
-        not program
-        or can_map_paths(collector, program, sandbox)
-        or not (paths := _paths_into_checkout(collector, inputs))
-    ):
+    missing = {key[1:] for key in last.observed.job.missing}
+    for path, leftover in context.session.service(Leftovers).recorded().items():
+        name = display_path(path, context.root)
+        if name in missing and leftover.owner in tests and leftover.owner not in context.test_list.selected:
+            return f"it looked for {name}, which {leftover.owner} writes. That test is not selected: select both"
+    if not isinstance(place, DevicePlace) or place.can_map_paths(inputs.test.argv[0]):
+        return ""
+    program, paths = context.binary(inputs.test.argv[0]), _paths_into_checkout(context, inputs)
+    if not (program and paths):
         return ""
     why = "its paths are not mapped here (see devices.map_paths)" if program.interpreter else "it is linked statically"
     remedy = "" if program.interpreter else "link it dynamically, or "
@@ -35,14 +41,13 @@ def hint(collector: InputCollector, inputs: TestInputs, sandbox: str, signal: st
     )
 
 
-def _paths_into_checkout(collector: InputCollector, inputs: TestInputs) -> list[str]:
+def _paths_into_checkout(context: BuildContext, inputs: TestInputs) -> list[str]:
     """Return the existing project paths in the test's binaries, except sources, which `__FILE__` names."""
-    context = collector.context
     bases = b"|".join(re.escape(os.fsencode(base)) for base in context.path_map.bases)
     pattern = re.compile(rb"(?:%s)(?:/[^\0\n%%]{0,4096})?(?=[\0\n%%])" % bases)
     found: dict[str, None] = {}
     for path, role in inputs.files.items():
-        binary = collector.binary(path) if role != "data" and context.path_map.is_inside(path) else None
+        binary = context.binary(path) if role != "data" and context.path_map.is_inside(path) else None
         if binary:
             with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 held = map(os.fsdecode, pattern.findall(content, 0, len(content) - binary.debug_bytes))

@@ -24,8 +24,6 @@ class Job:
         self.processors = 1
         self.can_prepare_early = False
         """Whether the job's sandbox may be filled while another such job runs on the device."""
-        self.keeps_order = False
-        """Whether the job must start in its turn, and so cannot be reserved for one of several devices."""
         self.reconnect_timeout = 0.0
         """Seconds to wait for a lost device."""
         self.prefetched_to: Device | None = None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.executor.cache.pass_store import CachedPass
-from doit_cross.model.errors import CrossError
+from doit_cross.model.errors import CrossError, Failed
 from doit_cross.model.results import FAILURES, WORST_FIRST, TestResult, TestStatus
 from doit_cross.system.files import display_path
 from doit_cross.system.session import Session
@@ -21,6 +21,10 @@ class Outcome(NamedTuple):
     result: TestResult
     error: CrossError | None = None
     """The error that prevented the test from running."""
+
+
+class TooManyFailures(Failed):
+    """A test was not started, because of `--maxfail`."""
 
 
 def log_path(session: Session, build: Build, device: str, test: str) -> Path:
@@ -51,6 +55,8 @@ def of_all_runs(runs: Sequence[Outcome]) -> Outcome:
 
 
 def cached_outcome(session: Session, suite: Suite, name: str, device: str, cached: CachedPass) -> Outcome:
+    if cached.caveat:
+        session.note_once(cached.caveat)
     log = display_path(log_path(session, suite.build, device, name), session.root)
     result = replace(result_of(suite, name, device, "passed"), host_only=cached.host_only)
     return Outcome(

@@ -83,6 +83,7 @@ class Output:
         self.report = report or FrameworkReport()
         self._on_lines, self._forbidden, self._is_quoting = on_lines, rules.forbidden, False
         self.tail = b""
+        self.sanitizer_report = ""
         self.deadline: float | None = None
         """The deadline that TIMEOUT_AFTER_MATCH sets, once its pattern has matched."""
         self._timeout = rules.timeout_after_match or math.inf
@@ -124,6 +125,14 @@ class Output:
                         self._is_quoting |= pattern in self._forbidden and line not in self.tail
                 if self._is_quoting:  # the script hid a report, so the log gets it and what follows
                     self._take(line)
+
+    def add_reports(self, reports: Sequence[str]) -> None:
+        """Add what sanitizers reported in any of the test's processes, if a plugin forbids that and the test hid it."""
+        if not (self._forbidden and reports):
+            return
+        self.sanitizer_report = "".join(reports).strip()
+        if not any(re.search(os.fsencode(pattern), self._window) for pattern in self._forbidden):
+            self(os.fsencode(f"\nA process of the test reported:\n{self.sanitizer_report}\n"))
 
     def close(self) -> None:
         with self._log:

@@ -18,28 +18,26 @@ from doit_cross.api import Measurement
 from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.ctest import CTestListing
 from doit_cross.config.resolved import Build, Suite
-from doit_cross.devices.base import Device, GrowingSandbox, Launch, ProcessExit, ignore_bytes
+from doit_cross.devices.base import Device, Launch, ProcessExit, ignore_bytes, remote_of
 from doit_cross.devices.helpers import Helpers
+from doit_cross.devices.host import exit_of, run_on_host
 from doit_cross.devices.launcher.caller import Caller
-from doit_cross.devices.local_process import exit_of, run_on_host
-from doit_cross.executor.cache.result_cache import ResultCache
+from doit_cross.executor.context import STARTS_PROGRAMS, BuildContext
 from doit_cross.executor.device_choice import SuiteDevices
 from doit_cross.executor.discovery.test_list import TestList
-from doit_cross.executor.inputs.collect import TestInputs
-from doit_cross.executor.inputs.launch import can_map_paths, for_sanitizers, launch_for, under_qemu, with_path_library
+from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.inputs.layout import sandbox_spec
-from doit_cross.executor.inputs.marks import CHECKS_LEAKS, STARTS_PROGRAMS
 from doit_cross.executor.launcher.on_device import DeviceLauncher
 from doit_cross.executor.launcher.server import Launcher
 from doit_cross.executor.launcher.shared_files import SharedFiles
+from doit_cross.executor.places import DevicePlace, HostPlace
 from doit_cross.executor.results import collecting, pull_results, read_results
 from doit_cross.model.errors import Failed, Unavailable, UsageError, did_you_mean
-from doit_cross.observe.library import INSTALL_COMPILER
+from doit_cross.system.c_programs import INSTALL_COMPILER
 from doit_cross.system.files import is_within
 from doit_cross.system.processes import passing_on_signals, signal_group, spawn
 from doit_cross.system.secrets import redact
 from doit_cross.system.session import Session
-from doit_cross.system.tracing import FileAccesses
 
 _MOST_OUTPUT = 16 << 20
 _POLL_SECONDS = 0.05
@@ -68,9 +66,9 @@ class Program:
         cwd = typed_in if is_within(typed_in, session.root) else session.root
         self._test = test_list.command(self.name, [path, *suite.arguments], str(cwd))
         self._session, self._stack = session, stack
-        self._cache = ResultCache(session, test_list)
-        self._context, self._collector = self._cache.context, self._cache.collector
-        self.opened_device = device or SuiteDevices(session, suite).compatible(self._collector, [self._test])[0]
+        self._context = BuildContext(session, test_list)
+        self._collector = InputCollector(self._context, hides=False)
+        self.opened_device = device or SuiteDevices(session, suite).compatible(self._context, [self._test])[0]
         self._info = self.opened_device.info
         self.device = self._info.name
 
@@ -80,11 +78,11 @@ class Program:
             with self._in_place() as launch, passing_on_signals() as new_signals:
                 return _run_with_our_streams(launch, new_signals)
         test = self._test
-        launcher = DeviceLauncher(self._cache, test, self.opened_device, ignore_bytes, self._stack, time.time_ns())
+        launcher = DeviceLauncher(self._collector, test, self.opened_device, ignore_bytes, self._stack, None)
         env = {**os.environ, **test.env, **({"DOIT_CROSS_TERMINAL": "1"} if os.isatty(1) else {})}
-        launch = launcher.stage(0, replace(test, env=env), test.argv[0])
+        launch = launcher.stage(replace(test, env=env), test.argv[0])
         with passing_on_signals() as new_signals:
-            return launcher.run(Caller((0, 1, 2), new_signals), 0, launch, None)
+            return launcher.run(Caller((0, 1, 2), new_signals), launch, None)
 
     def run(self, cores: Sequence[int] = ()) -> Measurement:
         output, results = bytearray(), self._context.results_folder(self.name)
@@ -97,9 +95,9 @@ class Program:
             if self._info.sees_host_files:
                 end = self._timed_in_place(cores, keep)
             else:
-                sandbox, launch = self._staged
-                end = sandbox.run(replace(launch, cores=sum({1 << core for core in cores})), keep)
-                pull_results(sandbox, results)
+                place, launch = self._staged
+                end = place.run(replace(launch, cores=sum({1 << core for core in cores})), keep)
+                pull_results(place.sandbox, results)
         text = output.decode(errors="replace")
         if end.code != 0:
             lines = "".join(f"\n| {line}" for line in redact(text + end.crash_log).splitlines()[-15:])
@@ -118,23 +116,18 @@ class Program:
     @contextlib.contextmanager
     def _in_place(self) -> Iterator[Launch]:
         """Yield the launch among this host's own files. Under qemu, the launcher serves the program's children."""
-        test, collector = self._test, self._collector
-        inputs, marks = TestInputs(replace(test, on_host=True), sees_host_files=True), collector.marks_now(test.argv[0])
-        inputs.libraries = collector.libraries_now(test, [test.argv[0]], test.env)
-        launch = launch_for(collector, inputs, "")
-        if not marks.isdisjoint(CHECKS_LEAKS):
-            launch = for_sanitizers(self._context, launch, self._info)
-        if self._info.kind != "qemu":
+        test, context = self._test, self._context
+        inputs = TestInputs(test, libraries=context.libraries(test, test.argv[0], test.env))
+        launch = HostPlace(context, self._info).launch(inputs)
+        if not self._info.is_qemu or context.marks(inputs.code).isdisjoint(STARTS_PROGRAMS):
             yield launch
             return
-        launcher = Launcher(self._cache, TestInputs(test, True), self.opened_device, ignore_bytes, self._session.state)
-        has_children = not marks.isdisjoint(STARTS_PROGRAMS)
-        with launcher.serving(launch) if has_children else contextlib.nullcontext(launch) as served:
-            emulator = self._cache.emulator(test, self._info)
-            yield under_qemu(served, emulator, self._context.toolchain.sysroot, marks, launcher.guest_hook())
+        launcher = Launcher(self._collector, test, self.opened_device, ignore_bytes, None, self._session.state)
+        with launcher.serving(launch) as served:
+            yield served
 
     def _timed_in_place(self, cores: Sequence[int], output: Callable[[bytes], None]) -> ProcessExit:
-        stopwatch = self._session.service(Helpers).plain_path("stopwatch", self._context.build)
+        stopwatch = self._session.service(Helpers).file("stopwatch", self._context.build)
         if not stopwatch:
             raise Unavailable("nothing here can time a program on this host", INSTALL_COMPILER)
         allowed, report = os.sched_getaffinity(0), self._session.state / "results" / "stopwatch"
@@ -143,7 +136,7 @@ class Program:
         with self._in_place() as launch:
             os.sched_setaffinity(0, cores or allowed)  # of this thread, which its children inherit
             try:
-                end = run_on_host(replace(launch, argv=(stopwatch, str(report), *launch.argv)), output)
+                end = run_on_host(replace(launch, argv=(str(stopwatch), str(report), *launch.argv)), output)
             finally:
                 os.sched_setaffinity(0, allowed)
         if end.code != 0:
@@ -152,17 +145,15 @@ class Program:
         return replace(exit_of(os.waitstatus_to_exitcode(status)), seconds=microseconds / 1e6, peak_memory_kb=memory)
 
     @functools.cached_property
-    def _staged(self) -> tuple[GrowingSandbox, Launch]:
+    def _staged(self) -> tuple[DevicePlace, Launch]:
         """A sandbox on a phone or board that lasts for all the runs. Files that no argument names come on request."""
-        collector, test = self._collector, self._test
-        inputs = collector.collect(replace(test, data=()), sees_host_files=False)
+        collector, remote = self._collector, remote_of(self.opened_device)
+        assert remote
+        inputs = collector.inputs_of(replace(self._test, data=()), self._info)
         spec = sandbox_spec(collector, [inputs])
-        sandbox = cast("GrowingSandbox", self._stack.enter_context(self.opened_device.sandbox(spec, ignore_bytes)))
-        launch = launch_for(collector, inputs, sandbox.path)
-        if can_map_paths(collector, collector.binary(test.argv[0]), sandbox.path):
-            answer = functools.partial(SharedFiles(collector, sandbox, spec).answer, test, FileAccesses("/"))
-            launch = replace(with_path_library(collector, launch, sandbox.path), on_question=answer)
-        return sandbox, launch
+        sandbox = self._stack.enter_context(remote.sandbox(spec, ignore_bytes))
+        place = DevicePlace(self._context, self._info, SharedFiles(collector, sandbox, spec))
+        return place, place.launch(replace(inputs, test=self._test))
 
 
 def _run_with_our_streams(launch: Launch, new_signals: Callable[[], list[int]]) -> ProcessExit:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from doit_cross.devices.base import Device, SourceChanged
+from doit_cross.devices.base import Device, SourceChanged, remote_of
 from doit_cross.executor.job_queue import Job, JobQueue
 from doit_cross.model.errors import Cancelled, CrossError, DeviceLost, Unavailable
 from doit_cross.system.processes import cancelled, pause
@@ -48,9 +48,9 @@ class Scheduler:
                 self._waiting.add(job)
             for device in dict.fromkeys(device for job in jobs for device in job.devices):
                 if device not in self._threads:
-                    loops = [self._work] * device.slots + [self._work, self._prefetch] * (
-                        not device.info.sees_host_files
-                    )
+                    loops = [self._work] * device.slots
+                    if remote_of(device):
+                        loops += (self._work, self._prefetch)
                     self._threads[device] = [threading.Thread(target=each, args=[device]) for each in loops]
                     for thread in self._threads[device]:
                         thread.daemon = True
@@ -238,8 +238,9 @@ class Scheduler:
             self._fail_unrunnable()
 
     def _reconnect(self, device: Device, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while not (is_back := device.reconnect()) and time.monotonic() < deadline and not self._is_closed:
+        deadline, remote = time.monotonic() + seconds, remote_of(device)
+        assert remote
+        while not (is_back := remote.reconnect()) and time.monotonic() < deadline and not self._is_closed:
             pause(_RECONNECT_SECONDS)
         return is_back
 
@@ -267,10 +268,10 @@ class Scheduler:
 
         Batches start small, so that the first tests do not wait for later ones' files.
         """
-        size = 1
-        while batch := self._claim(device, size):
+        size, remote = 1, remote_of(device)
+        while remote and (batch := self._claim(device, size)):
             try:
-                device.stage(
+                remote.stage(
                     [job.sandbox_spec(device) for job in batch], batch[0].on_bytes, on_planned=batch[0].on_planned
                 )
             except (CrossError, SourceChanged, OSError):
@@ -296,7 +297,6 @@ class Scheduler:
         soon = list(itertools.islice(self._waiting_for(device), _LOOK_AHEAD))
         unsent = [job for job in soon if job.prefetched_to is None]
         batch = [job for job in unsent if len(job.devices) == 1 and job.on_bytes == unsent[0].on_bytes]
-        unsent = [job for job in unsent if not job.keeps_order]
         return batch or ([] if any(job.prefetched_to is device for job in soon) else unsent[:1])
 
     def _mark_staged(self, jobs: Iterable[Job]) -> None:

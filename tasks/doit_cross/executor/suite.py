@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -20,13 +20,17 @@ from doit_cross.executor.discovery.selection import selected_groups
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.outcome import Outcome, cached_outcome, not_run, result_of
+from doit_cross.executor.cache.pass_store import Reason
+from doit_cross.executor.turn_plan import TurnPlan
+from doit_cross.model.results import FAILURES, TestResult
 from doit_cross.model.errors import Cancelled, CrossError, Failed, Unavailable
 from doit_cross.system.session import Session
-from doit_cross.system.test_outputs import NO_TEST, TestOutputs
 
 if TYPE_CHECKING:  # a run with nothing to do needs neither
     from doit_cross.executor.group_job import GroupJob
     from doit_cross.executor.scheduler import Scheduler
+    from doit_cross.executor.turn import Turn
+    from doit_cross.executor.watch import JournalServer
 
 
 def known_test_list(session: Session, suite: Suite) -> TestList | None:
@@ -40,12 +44,12 @@ def known_test_list(session: Session, suite: Suite) -> TestList | None:
 
 
 def _has_same_inputs(job: GroupJob, now: ResultCache) -> bool:
-    if any(now.traced.current_value(key, job.tests[0]) != value for key, value in job.observed.items()):
+    if job.inputs_seen is None or now.device_view.of(job.inputs_seen) != job.inputs_seen:
         return False
     try:
         return all(
-            job.cache.inputs_of(test, each.info).entries == now.inputs_of(test, each.info).entries
-            for test in job.tests
+            job.cache.collector.inputs_of(test, each.info).entries == now.collector.inputs_of(test, each.info).entries
+            for test in job.group.tests
             for each in job.devices
         )
     except CrossError:
@@ -61,7 +65,10 @@ class SuiteRun:
         self.session, self.suite = session, suite
         self.devices = SuiteDevices(session, suite)
         self.outcomes: dict[str, Outcome] = {}
+        self.reasons: dict[str, Reason] = {}
+        """Why each test runs that is not cached."""
         self.jobs: list[GroupJob] = []
+        """The groups that run in sandboxes. All the others belong to the turn in the real folders."""
         self.early: dict[str, GroupJob] = {}
         """Tests that were started during the build. Their verdicts count only if nothing changed since."""
         self.bytes_sent = 0
@@ -71,7 +78,9 @@ class SuiteRun:
         settings = suite.build.settings
         self.targets = (*settings.cmake.first_targets, *settings.cmake.targets, *settings.publish.targets)
         """The targets that this run builds, besides the programs of the selected tests."""
-        self._latest: tuple[int, ResultCache] | None = None
+        self.listed: TestList | None = None
+        self._turn: Turn | None = None
+        self._shown: dict[str, TestResult] = {}
         self._brought: set[str] = set()
         self._lock = threading.Lock()
 
@@ -98,45 +107,67 @@ class SuiteRun:
     def start_selected(self, test_list: TestList) -> None:
         """Run CTest's pre-test hooks, and start the selected tests."""
         groups = self.select(test_list)
-        if hooks := self._run_hooks(test_list, test_list.listing.pre_test, "CTEST_CUSTOM_PRE_TEST"):
-            outputs = self.session.service(TestOutputs)
-            outputs.add(NO_TEST, outputs.left_by(hooks))  # which makes them data for the tests
+        self._run_hooks(test_list, test_list.listing.pre_test, "CTEST_CUSTOM_PRE_TEST")
         self.start(test_list, groups)
 
     def run_post_test_hooks(self) -> None:
-        if self._latest:
-            test_list = self._latest[1].test_list
-            self._run_hooks(test_list, test_list.listing.post_test, "CTEST_CUSTOM_POST_TEST")
+        if self.listed:
+            self._run_hooks(self.listed, self.listed.listing.post_test, "CTEST_CUSTOM_POST_TEST")
 
     def start(self, test_list: TestList, groups: Sequence[TestGroup]) -> None:
-        """Report the valid cached passes, and submit the other tests to the scheduler."""
-        self.is_started = True
+        """Report the valid cached passes, and start the other tests."""
+        self.is_started, self.listed = True, test_list
         self._brought = {name for group in groups for name in group.brought}
-        cache, jobs = ResultCache(self.session, test_list), []
-        self._latest = self.session.service(TestOutputs).changes, cache
-        in_place: list[GroupJob] = []
+        cache = ResultCache(self.session, test_list)
         adopted = self._adopt_early_jobs(cache, groups)
-        for group in groups:
-            first = group.tests[0]
-            if first.disabled:
-                result = result_of(self.suite, first.name, ", ".join(self.suite.devices), "skipped")
-                self.report(Outcome(replace(result, message="it is DISABLED")))
-            elif first.name not in adopted and (job := self._plan(cache, group, follows_script=bool(in_place))):
-                jobs.append(job)
-                in_place += [job] * group.runs_in_place
-        # Scripts see one another's files, so they keep CTest's order, whichever of them run.
-        urgency, seconds = min((job.rank[0] for job in in_place), default=0), sum(job.rank[1] for job in in_place)
-        for position, job in enumerate(in_place):
-            job.rank = (urgency, seconds, position)
+        for test in (group.tests[0] for group in groups if group.tests[0].disabled):
+            result = result_of(self.suite, test.name, ", ".join(self.suite.devices), "skipped")
+            self.report(Outcome(replace(result, message="it is DISABLED")))
+        sandboxed, plan = self.plan(cache, [each for each in groups if each.tests[0].name not in adopted], self.give_up)
+        jobs = []
+        for group, devices, lookup in sandboxed:
+            self.report_cached(lookup, {})
+            if lookup.reasons:
+                jobs.append(self.job(cache, group, lookup, devices, self.report))
         self.jobs += jobs
+        self.reasons = {name: why for job in self.jobs for name, why in job.lookup.reasons.items()} | plan.lookup.reasons
         if jobs:
             self.scheduler.submit(jobs)
+        if plan.lookup.reasons:
+            from doit_cross.executor.turn import Turn
 
-    def look_up(self, cache: ResultCache, group: TestGroup) -> tuple[CacheLookup, list[Device]]:
-        devices = self.devices.compatible(cache.collector, group.tests)
-        options = self.session.options
-        rerun = "--repeat" if options.repeat > 1 else "--rerun" * options.rerun
-        return cache.look_up(group, devices, rerun=rerun), devices
+            self._turn = Turn(self, plan)
+        else:
+            self.report_cached(plan.lookup, {})
+
+    def plan(
+        self, cache: ResultCache, groups: Sequence[TestGroup], on_error: Callable[[Sequence[TestSpec], CrossError], None]
+    ) -> tuple[list[tuple[TestGroup, list[Device], CacheLookup]], TurnPlan]:
+        """Look up each group that runs only in sandboxes by itself, and all the others together."""
+        sandboxed, in_real_folders = [], []
+        for group in (group for group in groups if not group.tests[0].disabled):
+            try:
+                devices = self.devices.compatible(cache.context, group.tests)
+            except Unavailable as error:
+                on_error(group.tests, error)
+                continue
+            if self.runs_tests and not all(test.needs_sandbox(each.info) for test in group.tests for each in devices):
+                in_real_folders.append((group, devices))
+            else:
+                sandboxed.append((group, devices, self.look_up(cache, group, devices)))
+        return sandboxed, TurnPlan(cache, in_real_folders, self._rerun)
+
+    def reasons_to_run(self, test_list: TestList, groups: Sequence[TestGroup]) -> dict[str, Reason]:
+        """Return why each test would run. Raise Unavailable if no device fits one."""
+
+        def fail(tests: Sequence[TestSpec], error: CrossError) -> None:
+            raise error
+
+        sandboxed, plan = self.plan(ResultCache(self.session, test_list), groups, fail)
+        return {name: why for *_, lookup in sandboxed for name, why in lookup.reasons.items()} | plan.lookup.reasons
+
+    def look_up(self, cache: ResultCache, group: TestGroup, devices: Sequence[Device]) -> CacheLookup:
+        return cache.look_up(group, devices, rerun=self._rerun)
 
     def job(
         self,
@@ -145,23 +176,49 @@ class SuiteRun:
         lookup: CacheLookup,
         devices: list[Device],
         on_outcome: Callable[[Outcome], None] | None,
+        server: JournalServer | None = None,
     ) -> GroupJob:
         from doit_cross.executor.group_job import GroupJob
 
-        job = GroupJob(cache, self.suite, group, lookup, devices, self.count_bytes, on_outcome)
-        job.on_planned = self.plan_bytes
-        options = self.session.options
-        job.retries = self.suite.build.settings.run.retries if options.retries is None else options.retries
-        if self.runs_tests:
-            job.repeat, job.maxfail = options.repeat, options.maxfail
-        return job
+        meters = self.count_bytes, self.plan_bytes
+        return GroupJob(
+            cache, self.suite, group, lookup, devices, *meters, on_outcome, is_of_tests=self.runs_tests, server=server
+        )
 
     def wait(self, tick: Callable[[], None] | None = None) -> None:
         if self.jobs:
             self.scheduler.wait(self.jobs, lambda job: False, tick)
-        for job in self.jobs:
-            if job.error:
-                raise job.error
+        if self._turn:
+            self._turn.wait(tick)
+        for each in (*self.jobs, self._turn):
+            if each and each.error:
+                raise each.error
+
+    def stop(self, error: CrossError) -> None:
+        """Give up the tests that have not started, and wait for the others. Early tests no longer count."""
+        if self._turn:
+            self._turn.stop(error)
+        if jobs := [*self.jobs, *self.early.values()]:
+            self.scheduler.withdraw(jobs, error)
+            self.scheduler.wait(self.jobs, lambda job: False)
+        if self._turn:
+            self._turn.wait()
+
+    def report_cached(self, lookup: CacheLookup, group_of: Mapping[str, TestGroup]) -> None:
+        """Report cached passes. One does not count if a fixture of its group has just failed."""
+        for name, cached in lookup.cached.items():
+            needs = sorted(group_of[name].dependencies[name].needs & self.outcomes.keys()) if group_of else []
+            if broken := [each for each in needs if self.outcomes[each].result.status in (*FAILURES, "not_run")]:
+                self.report(not_run(self.suite, name, Failed(f"it needs {broken[0]}, which did not pass")))
+            else:
+                self.report(cached_outcome(self.session, self.suite, name, *cached))
+
+    def take_back(self, name: str) -> None:
+        """Drop a verdict, because the test must run again."""
+        with self._lock:
+            self.outcomes.pop(name, None)
+            if shown := self._shown.pop(name, None):
+                self.session.drop_test(shown)
 
     def give_up(self, tests: Sequence[TestSpec], error: CrossError) -> None:
         for test in tests:
@@ -174,7 +231,9 @@ class SuiteRun:
                 self.on_outcome(outcome)
 
     def on_outcome(self, outcome: Outcome) -> None:
-        self.session.add_test(replace(outcome.result, brought=outcome.result.name in self._brought))
+        name = outcome.result.name
+        self._shown[name] = replace(outcome.result, brought=name in self._brought)
+        self.session.add_test(self._shown[name])
 
     def count_bytes(self, count: int) -> None:
         with self._lock:
@@ -190,28 +249,12 @@ class SuiteRun:
             count, self.bytes_sent = self.bytes_sent, 0
         return count
 
-    def _plan(self, cache: ResultCache, group: TestGroup, *, follows_script: bool) -> GroupJob | None:
-        try:
-            lookup, devices = self.look_up(cache, group)
-        except Unavailable as error:
-            self.give_up(group.tests, error)
-            return None
-        is_in_doubt = follows_script and group.runs_in_place and lookup.cached
-        if lookup.reasons or is_in_doubt:
-            job = self.job(cache, group, lookup, devices, self.report)
-            job.look_up_again = self._look_up_again if is_in_doubt else None
-            return job
-        for name, cached in lookup.cached.items():
-            self.report(cached_outcome(self.session, self.suite, name, *cached))
-        return None
-
-    def _look_up_again(self, group: TestGroup) -> tuple[ResultCache, CacheLookup]:
-        """Repeat a group's lookup against the current files. Only jobs that hold the host programs' lock call this."""
-        assert self._latest
-        changes = self.session.service(TestOutputs).changes
-        if changes != self._latest[0]:
-            self._latest = changes, ResultCache(self.session, self._latest[1].test_list, earlier=self._latest[1])
-        return self._latest[1], self.look_up(self._latest[1], group)[0]
+    @property
+    def _rerun(self) -> str:
+        """The reason to ignore all passes, if there is one."""
+        if self.session.options.repeat > 1:
+            return "--repeat"
+        return "--rerun" if self.session.options.rerun else ""
 
     def _adopt_early_jobs(self, cache: ResultCache, groups: Sequence[TestGroup]) -> set[str]:
         """Commit the early jobs whose inputs are unchanged now that the build has ended. Return their tests' names."""
@@ -225,28 +268,25 @@ class SuiteRun:
             job = early.get(group.tests[0].name)
             if job and job.group == group and _has_same_inputs(job, cache) and job.commit(self.report):
                 self.jobs.append(early.pop(group.tests[0].name))
-        return {job.tests[0].name for job in self.jobs}
+        return {job.group.tests[0].name for job in self.jobs}
 
-    def _run_hooks(self, test_list: TestList, commands: Sequence[str], variable: str) -> list[str]:
-        """Run each command as a script would, in the build folder. Return the names that they ran under."""
-        names = []
+    def _run_hooks(self, test_list: TestList, commands: Sequence[str], variable: str) -> None:
+        """Run each command as a script would, in the build folder. What it writes stays, as data for the tests."""
         for command in commands:
             try:
                 argv = ["env", "--", *shlex.split(command)]
             except ValueError as error:
                 raise Failed(f"{variable} holds {command}: {error}", "fix it in CTestCustom.cmake") from None
-            hook = replace(test_list.command(f"{variable} {command}", argv, str(self.suite.build.folder)), on_host=True)
+            hook = replace(test_list.command(f"{variable} {command}", argv, str(self.suite.build.folder)), is_script=True)
             run = DeviceCommandRun(self.session, self.suite, is_cached=False)
             run.start(test_list, [TestGroup.alone(hook)])
             run.finish()
-            names.append(hook.name)
-        return names
 
     def _ask(self, test_list: TestList, cwd: str, argv: list[str]) -> bytes:
         """Run a program on a device to list its cases. The output is cached in the same way as a pass."""
         name = f"{test_list.target_of.get(argv[0], argv[0])} {' '.join(argv[1:])}"
         listing = DeviceCommandRun(self.session, self.suite)
-        group = TestGroup.alone(replace(test_list.command(name, argv, cwd), on_host=argv[0] not in test_list.target_of))
+        group = TestGroup.alone(replace(test_list.command(name, argv, cwd), is_script=argv[0] not in test_list.target_of))
         listing.start(test_list, [group])
         listing.finish()
         self.count_bytes(listing.take_bytes())
@@ -262,15 +302,14 @@ class DeviceCommandRun(SuiteRun):
         super().__init__(session, suite)
         self._is_cached = is_cached
 
-    def look_up(self, cache: ResultCache, group: TestGroup) -> tuple[CacheLookup, list[Device]]:
-        devices = self.devices.compatible(cache.collector, group.tests)
+    def look_up(self, cache: ResultCache, group: TestGroup, devices: Sequence[Device]) -> CacheLookup:
         lookup = cache.look_up(group, devices, rerun="" if self._is_cached else "it always runs")
         logs = (
             cached_outcome(self.session, self.suite, name, *cached).result.log for name, cached in lookup.cached.items()
         )
         if not all((self.session.root / log).exists() for log in logs):
             lookup = cache.look_up(group, devices, rerun="its output is missing")
-        return lookup, devices
+        return lookup
 
     def on_outcome(self, outcome: Outcome) -> None:
         pass
@@ -297,3 +336,8 @@ class SuiteRuns:
         if targets is not None:
             run.targets = targets
         return run
+
+    def close(self) -> None:
+        """Let no turn outlast the run, as it has files to put back."""
+        for run in self._runs.values():
+            run.stop(Cancelled("the run ended"))

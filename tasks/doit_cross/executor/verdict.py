@@ -24,6 +24,8 @@ def judge(rules: PassCriteria, end: ProcessExit, output: Output) -> Verdict:
     for search in (output.python[pattern] for pattern in rules.forbidden):
         if search.found:
             return Verdict("failed", search.group or "its output holds a report that a plugin forbids")
+    if output.sanitizer_report:
+        return Verdict("failed", output.sanitizer_report.splitlines()[-1])
     verdict, report = _by_ctest(rules, end, output), output.report
     if verdict.status not in ("passed", "skipped"):
         return verdict

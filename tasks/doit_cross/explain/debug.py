@@ -9,6 +9,9 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from doit_cross.observe.watcher import FIRST_PROGRAM
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.devices.base import Launch
 from doit_cross.elf.binary import read_binary
@@ -34,23 +37,23 @@ def debug(session: Session, suite: Suite) -> int:
     gdb = native or session.machine.require("gdb-multiarch", "install it: apt-get install gdb-multiarch")
     # Not in the project: a socket's path may be only about 100 bytes long.
     with staged_test(session, suite) as test, tempfile.TemporaryDirectory(prefix="doit-cross-") as scratch:
-        program = test.test.argv[0]
+        program = test.inputs.test.argv[0]
         binary = read_binary(program)
         if binary is None:
-            raise UsageError(f"{test.test.name} starts {program}, which is no ELF program", "debug a compiled test")
+            raise UsageError(f"{test.inputs.test.name} starts {program}, which is no ELF program", "debug a compiled test")
         if not binary.debug_bytes:
             session.console.note("the program has no debug information: add --define=CMAKE_BUILD_TYPE=Debug")
         with contextlib.ExitStack() as stack:
             interrupt: Callable[[], None] | None = None
-            if test.emulator:
+            if test.place.info.is_qemu and not test.inputs.test.is_script:
                 stub = stack.enter_context(_under_qemu(test, Path(scratch, "stub")))
                 interrupt = lambda: stub.send_signal(signal.SIGINT)  # noqa: E731  # its stub ignores gdb's own request
                 commands = [f"target remote {scratch}/stub"]
-            elif test.device.info.sees_host_files:
+            elif test.place.info.sees_host_files:
                 commands = _on_this_host(test.launch, Path(scratch))
             else:
                 commands = _on_a_device(test, build, binary.bits, Path(scratch))
-            session.console.note(f"{test.test.name} waits on {test.device.info.name}: set breakpoints, then continue")
+            session.console.note(f"{test.inputs.test.name} waits on {test.place.info.name}: set breakpoints, then continue")
             commands = [*_libraries(test, toolchain_for(build, session.machine), build), *commands]
             options = [arg for command in commands for arg in ("-ex", command)]
             # Debug information names sources relative to the project.
@@ -61,12 +64,14 @@ def debug(session: Session, suite: Suite) -> int:
 def _under_qemu(test: StagedTest, address: Path) -> Iterator[subprocess.Popen[bytes]]:
     """Start the test under qemu's gdb stub, on a private socket because a port would be open to the network."""
     launch = test.launch
-    argv = [*test.emulator, "-g", str(address), *launch.argv]
+    qemu_program = test.place.context.emulator(test.inputs.test, test.place.info)[0]
+    at = launch.argv.index(qemu_program) + 1
+    argv = [*launch.argv[:at], "-g", str(address), *launch.argv[at:]]
     with spawn(argv, cwd=Path(launch.cwd), env={"PWD": launch.cwd, **launch.env}, stdout=None, stderr=None) as qemu:
         try:
             while not address.exists():
                 if qemu.poll() is not None:
-                    raise Unavailable(f"{argv[0]} ended before the debugger could attach", "use qemu 5.1 or later")
+                    raise Unavailable(f"{qemu_program} ended before the debugger could attach", "use qemu 5.1 or later")
                 pause(0.02)
             yield qemu
         finally:
@@ -78,25 +83,27 @@ def _libraries(test: StagedTest, toolchain: Toolchain, build: Build) -> list[str
 
     System libraries are read from the device, unless the user has a sysroot.
     """
-    is_here = test.device.info.sees_host_files or build.settings.toolchain.sysroot
+    is_here = test.place.info.sees_host_files or build.settings.toolchain.sysroot
     sysroot = (toolchain.sysroot or "/") if is_here else "target:"
-    folders = dict.fromkeys((*map(os.path.dirname, test.libraries), *map(str, toolchain.library_folders)))
+    folders = dict.fromkeys((*map(os.path.dirname, test.inputs.libraries), *map(str, toolchain.library_folders)))
     return [f"set sysroot {sysroot}", f"set solib-search-path {':'.join(folders)}"]
 
 
 def _on_this_host(launch: Launch, scratch: Path) -> list[str]:
+    if launch.argv[: len(FIRST_PROGRAM)] == FIRST_PROGRAM:  # gdb stops in the first program that starts
+        launch = replace(launch, argv=launch.argv[len(FIRST_PROGRAM) :])
     wrapper = _script(scratch / "start", _start(launch, ()))
     return [f"set exec-wrapper {wrapper}", "set startup-with-shell on", "starti"]
 
 
 def _on_a_device(test: StagedTest, build: Build, bits: int, scratch: Path) -> list[str]:
     """Return gdb's commands for a remote device. gdbserver uses its standard streams, so no port is opened."""
-    info, output = test.device.info, bytearray()
+    info, output = test.place.info, bytearray()
     search = _FIND_GDBSERVER.format(names="gdbserver64 gdbserver" if bits == 64 else "gdbserver")
-    if test.sandbox.run(Launch(argv=("sh", "-c", search), cwd=test.launch.cwd, timeout=30), output.extend).code != 0:
+    if test.place.run(Launch(argv=("sh", "-c", search), cwd=test.launch.cwd, timeout=30), output.extend).code != 0:
         where = "in /data/local/tmp (NDKs up to r23 have one)" if info.api_level else "on its PATH"
         raise Unavailable(f"{info.name} has no gdbserver", f"put one {where}, or debug on qemu")
-    for library in test.libraries:  # the staged copies may lack their debug sections
+    for library in test.inputs.libraries:  # the staged copies may lack their debug sections
         if (binary := read_binary(library)) and binary.build_id:
             link = scratch / ".build-id" / binary.build_id[:2] / f"{binary.build_id[2:]}.debug"
             link.parent.mkdir(parents=True, exist_ok=True)

@@ -67,7 +67,7 @@ def fitness(session: Session, device: Device, build: Build) -> Check:
     """Check whether a device can run a variant, before anything is built. The check's text is empty if it can."""
     info, variant = device.info, build.variant
     toolchain = Toolchain()
-    if info.kind == "qemu" and variant.os == "armlinux":
+    if info.is_qemu and variant.os == "armlinux":
         toolchain = armlinux_toolchain(build, session.machine, by_variables=False)
     if why := variant_incompatibility(device, build, toolchain):
         return Check("missing", why, _REMEDY)

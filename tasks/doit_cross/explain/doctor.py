@@ -15,14 +15,13 @@ from doit_cross.explain.devices import fitness, open_devices, summary_of
 from doit_cross.explain.system import system_information
 from doit_cross.model.device import is_this_host
 from doit_cross.model.errors import CrossError, Unavailable, UsageError
-from doit_cross.observe.library import check_library
+from doit_cross.observe.watcher import HostTools
 from doit_cross.reports.text import counted
 from doit_cross.steps.configure import required_programs
 from doit_cross.system.android_sdk import sdk_folders, sdk_program
 from doit_cross.system.files import display_path, is_within, resolve
 from doit_cross.system.machine import ThisMachine
 from doit_cross.system.session import Session
-from doit_cross.system.tracing import strace_command
 from doit_cross.toolchains import toolchain_for
 from doit_cross.toolchains.launchers import launcher_for, servers_of
 from doit_cross.transports import emulator
@@ -48,7 +47,7 @@ def doctor(
         "Toolchains": (check for build in builds for check in _toolchain(machine, build)),
         "Servers": _servers(builds),
         "Devices": (check for suite in suites for check in _devices(session, machine, suite)),
-        "Caching": (*_watcher(session), *_tracer(machine, suites)),
+        "Caching": _watcher(session),
     }
     checks: list[Check] = []
     for title, section in sections.items():
@@ -204,24 +203,20 @@ def _devices(session: Session, machine: Machine, suite: Suite) -> Iterator[Check
 
 
 def _watcher(session: Session) -> Iterator[Check]:
-    try:
-        check_library(session)
-    except Unavailable as error:
-        consequence = "so nothing can watch what cmake, the build and gen_code read, and they run in full every time"
+    tools = session.service(HostTools)
+    if error := tools.problem:
+        consequence = "so nothing can watch what the build and the tests read, and they run in full every time"
         yield Check("warning", f"{error.message}, {consequence}", error.remedy)
+        return
+    yield Check("ok", "a preloaded library sees what cmake, the build, gen_code and the tests read")
+    if tools.can_trace:
+        yield Check("ok", f"{tools.strace[0]} sees what statically linked programs read")
+    elif session.machine.which("strace"):
+        problem = "strace cannot trace here, so whatever runs a static program will run every time"
+        yield Check("warning", problem, "allow ptrace, and use strace 5.3 or later")
     else:
-        yield Check("ok", "a preloaded library sees what cmake, the build and gen_code read")
-
-
-def _tracer(machine: Machine, suites: Sequence[Suite]) -> Iterator[Check]:
-    if any(is_this_host(spec) for suite in suites for spec in suite.devices):
-        program = machine.which("strace")
-        if program and strace_command(str(program)):
-            yield Check("ok", f"{program} sees which files a test reads")
-        else:
-            problem = "strace cannot trace here" if program else "strace was not found"
-            remedy = "allow ptrace, and use strace 5.3 or later" if program else "install it: apt-get install strace"
-            yield Check("warning", f"{problem}, so some tests on this host will run every time", remedy)
+        problem = "strace was not found, so whatever runs a static program will run every time"
+        yield Check("warning", problem, "install it: apt-get install strace")
 
 
 def _may_be_emulated(spec: str) -> bool:

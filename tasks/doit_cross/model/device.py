@@ -58,8 +58,12 @@ class DeviceInfo(Struct, frozen=True, kw_only=True):
     properties: dict[str, str] = {}
 
     @property
+    def is_qemu(self) -> bool:
+        return self.kind == "qemu"
+
+    @property
     def qemu_cpu(self) -> str:
-        return self.name.partition(":")[2] if self.kind == "qemu" else ""
+        return self.name.partition(":")[2] if self.is_qemu else ""
 
     @property
     def sees_host_files(self) -> bool:

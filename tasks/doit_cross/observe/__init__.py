@@ -1,5 +1,6 @@
-"""Watching what a host command reads and writes, so that nothing has to be guessed from its arguments.
+"""Watching what a command or a test reads and writes, so that nothing has to be guessed from its arguments.
 
-`library` compiles the C code in `preload/`, and `watcher` runs a command with it in LD_PRELOAD. `logs` reads the logs
-that it writes, using `paths` to give each file one name. `inputs` says later whether any input has changed.
+`watcher` runs it with the C library in `preload/`, which logs events. `strace` gives the same events for a program that
+the library cannot enter. `logs` reads them, using `paths` to give each file one name. `inputs` says later whether any
+input has changed. `footprint` turns a test's log into its record.
 """

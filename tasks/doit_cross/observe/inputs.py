@@ -16,11 +16,13 @@ from doit_cross.system.ownership import SAVED_FOLDER
 from doit_cross.system.session import Session
 from doit_cross.system.signature import differences, fingerprint
 from doit_cross.system.store import STATE_FOLDER
-from doit_cross.system.test_outputs import TestOutputs
+from doit_cross.system.leftovers import Leftovers
 from doit_cross.system.version_control import modified_files
 
 CONTENT, EXISTENCE, LISTING, LINK, MODIFIED = "R", "P", "L", "K", "G"
 PROGRAM, VARIABLE, ENVIRONMENT = "X", "V", "E"
+CODE, MODE, WRITABLE, IMPLICIT_VARIABLES = "C", "O", "W", "I"
+"""Only tests have these: a binary that was only run, a file's mode, a path to write, and what is read past getenv."""
 PATH_KINDS = CONTENT + EXISTENCE + LISTING + LINK
 CHANGED_IN_USE = "changed while it was in use"
 """The state of an input that changed during the command. It equals no real state, so the step runs again."""
@@ -28,10 +30,10 @@ CHANGED_IN_USE = "changed while it was in use"
 _DESCRIPTIONS = {
     LISTING: "the list of files in {}",
     LINK: "the link {}",
+    MODE: "the mode of {}",
     MODIFIED: "the list of modified files in {}",
     PROGRAM: "{} on PATH",
     VARIABLE: "${}",
-    ENVIRONMENT: "the environment",
 }
 IGNORED_VARIABLES = re.compile(
     r"_|(OLD)?PWD|SHLVL|TERM|COLORTERM|COLUMNS|LINES|NO_COLOR|CLICOLOR(_FORCE)?|GCC_(COLORS|URLS)|TERM_URLS|TERMINFO.*"
@@ -39,14 +41,19 @@ IGNORED_VARIABLES = re.compile(
     r"|LITE_BUILD_THREADS|DOIT_CROSS_WATCH.*|(CCACHE|DISTCC)_.*"
 )
 """Variables that only affect how output looks, where temporary files go, or parallelism. We set some of them."""
-_SESSION_VARIABLES = re.compile(
-    r"PATH|HOSTNAME|TERM_.*|WINDOWID|TMUX.*|STY|PYTEST_.*|INVOCATION_ID|JOURNAL_STREAM|DOIT_CROSS_CACHE"
-    r"|(SSH|XDG_SESSION|DBUS|VSCODE|GITHUB|RUNNER|ACTIONS|CI|GITLAB|AGENT|SYSTEM|BUILD)_.*"
+WITHHELD = re.compile(
+    r"_|(OLD)?PWD|SHLVL|HOSTNAME|TERM|COLORTERM|COLUMNS|LINES|WINDOWID|TMUX.*|STY|ZELLIJ.*|VTE_VERSION|(SSH|GPG)_TTY"
+    r"|(TERM|GNOME_TERMINAL|KONSOLE|KITTY|WT|ITERM|WEZTERM|ALACRITTY|GHOSTTY|TERMINATOR|TILIX|WARP)_.*|LC_TERMINAL.*"
 )
-"""Variables that differ in each terminal or CI job.
-
-If a program reads all variables, only those its script names count.
-"""
+"""The variables of a shell or terminal, which differ in each tab. No test inherits them."""
+_SESSION_VARIABLES = re.compile(
+    rf"{WITHHELD.pattern}|PATH|INVOCATION_ID|JOURNAL_STREAM|WSL_INTEROP|DOIT_CROSS_.*|EXECUTOR_NUMBER"
+    r"|(PYTEST|SSH|XDG_SESSION|DBUS|VSCODE|GITHUB|RUNNER|ACTIONS|CI|GITLAB|AGENT|SYSTEM|PIPELINE|BUILDKITE|CIRCLE)_.*"
+    r"|BUILD_(ID|NUMBER|TAG|URL|DISPLAY_NAME|BUILD.*|SOURCE.*|REQUESTED.*|QUEUED.*|CONTAINERID)"
+    r"|LITE_BUILD_THREADS|CTEST_PARALLEL_LEVEL"
+)
+"""Variables that differ in each terminal or CI job. If a program reads all variables, these count only by name."""
+_IMPLICIT = re.compile(r"(GTEST|GLOG|FLAGS|LD|LC|QEMU|G?OMP|MALLOC|GLIBC)_.*|.*SAN_OPTIONS|LANG(UAGE)?|TZ(DIR)?|LOCPATH")
 _NEVER_LISTED = re.compile(
     rf"{'|'.join(map(re.escape, sorted({*VERSION_CONTROL, SAVED_FOLDER})))}|__pycache__|CMakeFiles"
     rf"|{re.escape(STATE_FOLDER)}.*|\.ninja_.*|\..*\.sw[a-p]|.*~"
@@ -80,8 +87,8 @@ class InputStates:
             digests = self.session.digests.of_all(paths.values())
             states.update({key: digests[path] for key, path in paths.items()})
         lists = any(key[0] == LISTING for key in keys)
-        hidden = self.session.service(TestOutputs).paths() if lists else set()
-        states.update({key: self._state(key, hidden) for key in keys if key[0] != CONTENT})
+        hidden = self.session.service(Leftovers).paths() if lists else set()
+        states.update({key: self.state(key, hidden) for key in keys if key[0] != CONTENT})
         return states
 
     def changes(self, recorded: Mapping[str, str]) -> list[str]:
@@ -94,30 +101,34 @@ class InputStates:
         paths = (os.path.join(folder, name) for name in names if folder != self.root or name not in _OUR_FOLDERS)
         return [path for path in paths if not (path in hidden or self._is_hidden(path) or _holds_only_records(path))]
 
-    def _state(self, key: str, hidden: Collection[str]) -> str:
+    def counts(self, variable: str) -> bool:
+        """Return whether a variable can be an input."""
+        return not IGNORED_VARIABLES.fullmatch(variable)
+
+    def state(self, key: str, hidden: Collection[str]) -> str:
         kind, name = key[0], key[1:]
         if kind == EXISTENCE:
             state = _existence(self.path(key))
             return ABSENT if state != ABSENT and name[0] != "/" and self._is_hidden(self.path(key)) else state
         if kind == VARIABLE:
-            return self._hashed(self.env[name]) if name in self.env else ABSENT
+            return self.hashed(self.env[name]) if name in self.env else ABSENT
         if kind == PROGRAM:
             found = shutil.which(name, path=self.env.get("PATH"))
-            return self._hashed(found) if found else ABSENT
-        if kind == ENVIRONMENT:
-            names = (each for each in sorted(self.env) if not IGNORED_VARIABLES.fullmatch(each))
-            counted = (each for each in names if not _SESSION_VARIABLES.fullmatch(each))
-            return " ".join(f"{each}={self._hashed(self.env[each])[:12]}" for each in counted)
+            return self.hashed(found) if found else ABSENT
+        if kind in (ENVIRONMENT, IMPLICIT_VARIABLES):
+            names = filter(_IMPLICIT.fullmatch, self.env) if kind == IMPLICIT_VARIABLES else self.env
+            counted = (each for each in sorted(names) if self.counts(each) and not _SESSION_VARIABLES.fullmatch(each))
+            return " ".join(f"{each}={self.hashed(self.env[each])[:12]}" for each in counted)
         if kind == MODIFIED:
-            return self._hashed("\0".join(modified_files(self.path(key))))
+            return self.hashed("\0".join(modified_files(self.path(key))))
         try:
             if kind == LINK:
-                return self._hashed(os.readlink(self.path(key)))
-            return self._hashed("\0".join(sorted(self.listing(self.path(key), hidden))))
+                return self.hashed(os.readlink(self.path(key)))
+            return self.hashed("\0".join(sorted(self.listing(self.path(key), hidden))))
         except OSError:
             return ABSENT
 
-    def _hashed(self, text: str) -> str:
+    def hashed(self, text: str) -> str:
         """Only a hash is stored, since a variable may hold a secret."""
         return fingerprint({"": text.replace(self.root, "{root}")})
 
@@ -127,7 +138,7 @@ def describe(recorded: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     keys = sorted((key for key in recorded if recorded[key] != now[key]), key=lambda key: (key[1:2] == "/", key[1:]))
     reasons: list[str] = []
     for key in keys:
-        if key == ENVIRONMENT:
+        if key in (ENVIRONMENT, IMPLICIT_VARIABLES):
             reasons += differences(_variables(recorded[key]), _variables(now[key]))
         else:
             name = _DESCRIPTIONS.get(key[0], "{}").format(os.path.normpath(key[1:]))

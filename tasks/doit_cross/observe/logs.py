@@ -1,5 +1,6 @@
 """Reading the preload library's logs into what each job read and wrote. preload/preload.h lists the events."""
 
+import contextlib
 import functools
 import os
 import re
@@ -10,21 +11,26 @@ from msgspec import Struct
 
 from doit_cross.observe import inputs
 from doit_cross.observe.inputs import CONTENT, ENVIRONMENT, EXISTENCE, LINK, LISTING, PROGRAM, VARIABLE, InputStates
-from doit_cross.observe.library import MAIN_JOB
 from doit_cross.observe.paths import PathNames
-from doit_cross.observe.watcher import Watcher
+from doit_cross.observe.watcher import MAIN_JOB, Watcher
 from doit_cross.system.digests import ABSENT
-from doit_cross.system.files import changed_since, display_path
+from doit_cross.system.file_state import all_below
+from doit_cross.system.files import changed_since, display_path, is_within
 
-_KINDS = {"R": CONTENT, "S": CONTENT, "Q": CONTENT, "L": LISTING} | dict.fromkeys("PMTGK", EXISTENCE)
-_WRITES = "WADFN"
-_SHELL_VARIABLE = re.compile(rb"\$[{(]?#?([A-Za-z_]\w*)")
-_COMPUTED_VARIABLE = re.compile(rb"\$\{!|\\\$\{?\$")
+_KINDS = dict.fromkeys("RSQX", CONTENT) | {"L": LISTING} | dict.fromkeys("PMTGK", EXISTENCE)
+_WRITES = "WAaIiHDFN"
+_SHELL_VARIABLE = re.compile(rb"(?:\$[{(]*#?|\(\( *| -v +|printenv +)([A-Za-z_]\w*)")
+_ALL_VARIABLES = re.compile(
+    rb"\$\{!|\\\$\{?\$|compgen|(?:^|[\s;&|(`])(?:export|set|declare|typeset|readonly)(?: +-[px]+)? *(?:$|[|>;)`])",
+    re.MULTILINE,
+)
+"""Shell code that computes a variable's name, or lists all of them."""
 _UPPER_CASE_NAME = re.compile(rb"\b[A-Z][A-Z0-9_]+\b")
-_DOWNLOAD = re.compile(rb"(?<=\0)[WA]([^\0]+)\0(?:[^WAC\0][^\0]*+\0)*+C\0")
+_DOWNLOAD = re.compile(rb"(?<=\0)[WAaIi]([^\0]+)\0(?:(?![WAaIi]|C(?:tcp|udp))[^\0]++\0)*+C(?:tcp|udp)")
 _TOOLS_RECORD = re.compile(r"/(\.git/|CMakeFiles/|CMakeCache\.txt$|\.ninja_\w+$)")
 _LAST_WRITE_NS = 5 * 10**9
 _SCRIPT_BYTES = 1 << 20
+_MOST_LINKS = 40
 _SHARED_EVENTS = 10_000  # several times what one compile logs; most of the rest are of one job alone
 _READ_BY_LIBC = tuple(VARIABLE + name for name in ("LANG", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH"))
 _Event = tuple[str, str, dict[str, str]]
@@ -36,21 +42,48 @@ class ObservedJob(Struct):
 
     name: str = ""
     """The make target or shell command that it ran."""
+    uses: set[str] = set()
+    """The keys that it used before it replaced or deleted their paths; see `inputs.py`."""
     inputs: set[str] = set()
-    """The input keys; see `inputs.py`. A file that the job wrote is left out, unless the job read it first."""
+    """Those of `uses` that a step depends on. A file that the job wrote is left out, unless the job read it first."""
+    found: set[str] = set()
+    missing: set[str] = set()
+    """The keys whose files it read, and those that it looked for in vain."""
     read: set[str] = set()
+    loaded: set[str] = set()
+    """The programs and libraries among `read`."""
+    opened: set[str] = set()
+    """The files that it read or examined as data."""
+    statted: set[str] = set()
     created: set[str] = set()
     """Files and folders that it made or replaced without reading them first. Some may be gone again."""
     updated: set[str] = set()
     """Files that it changed in place."""
+    emptied: set[str] = set()
+    """The paths whose whole content is its own."""
+    appended: set[str] = set()
+    rewritten: set[str] = set()
+    """The paths that it changed in any way but by appending."""
     deleted: set[str] = set()
+    moved: set[str] = set()
+    """The paths that it renamed, and had not made."""
     examined: set[str] = set()
     """Files whose size and time a configuring CMake asked for."""
-    used_network: bool = False
+    bound: set[str] = set()
+    connected: set[str] = set()
+    reports: list[str] = []
+    """What sanitizers reported in any of its processes."""
+    traced_programs: dict[str, bool] = {}
+    """The programs that were started under strace, each with whether the kernel ran it."""
+    is_traced: bool = False
     downloaded: set[str] = set()
     """The files that may hold what came over the network."""
     unwatched: str = ""
     """Why some of what it did is unknown."""
+
+    @property
+    def used_network(self) -> bool:
+        return any(address.startswith(("tcp:", "udp:")) for address in self.connected)
 
     @property
     def written(self) -> set[str]:
@@ -67,33 +100,46 @@ class LogReader:
     def __init__(self, watcher: Watcher, states: InputStates, folders: Iterable[Path] = ()) -> None:
         """Prepare to read. If one of `folders` is a link, paths in it are named through the link, as in the project."""
         self._watcher, self._states = watcher, states
-        self._names = PathNames(states, folders)
+        self.names = PathNames(states, folders)
         self._search_path = {os.path.normpath(each) for each in states.env.get("PATH", "").split(":") if each}
         self._missing: set[str] = set()
         self._found: set[str] = set()
         self._rewritten_sources: set[str] = set()
+        self._parsed = functools.lru_cache(_SHARED_EVENTS)(self._parse)
         self.touched: set[str] = set()
         """The paths that the jobs read so far have written or deleted."""
 
     def jobs(self) -> Iterator[ObservedJob]:
-        parse = functools.lru_cache(_SHARED_EVENTS)(self._parse)
         for log in self._watcher.logs():
             events = log.read_bytes()
-            self._names.notice_tools(events)
-            job = ObservedJob(unwatched=self._watcher.incomplete)
-            self._read(job, map(parse, self._with_traces(job, dict.fromkeys(events.split(b"\0")[:-1]))))
+            job = self.job(events)
+            job.unwatched = job.unwatched or self._watcher.incomplete
             if log.name != MAIN_JOB:
                 job.downloaded = job.written if job.used_network else set()
             else:  # CMake opens a file, and then connects to fill it
                 opened = (found[1] for found in _DOWNLOAD.finditer(events)) if job.used_network else ()
-                job.downloaded = {self._names.written(os.fsdecode(path)) for path in opened}
+                job.downloaded = {self.names.written(os.fsdecode(path)) for path in opened}
                 job.unwatched = job.unwatched or ("" if events else "it did not load the library that watches it")
+            self._found |= job.found
+            self._missing |= job.missing
             self.touched.update(job.created, job.updated, job.deleted)
-            sources = (path for path in job.updated & job.read if not self._names.is_in_build_folder(path))
+            sources = (path for path in job.updated & job.read if not self.names.is_in_build_folder(path))
             self._rewritten_sources.update(
                 CONTENT + display_path(path, self._states.root) for path in sources if not _TOOLS_RECORD.search(path)
             )
             yield job
+
+    def job(self, log: bytes) -> ObservedJob:
+        """Read the events of one job."""
+        self.names.notice_tools(log)
+        job = ObservedJob()
+        events: Iterable[bytes] = log.split(b"\0")[:-1]
+        if b"\0Y" in log or b"\0O" in log or log.startswith(b"O"):
+            events = _through_own_links(self._with_traces(job, events))
+        else:
+            events = dict.fromkeys(events)
+        self._read(job, map(self._parsed, events))
+        return job
 
     def recover(self) -> tuple[list[ObservedJob], set[str], set[str]]:
         """Return the jobs of a command that was killed, the files that they created, and those that they updated.
@@ -129,52 +175,51 @@ class LogReader:
         return key[0] == CONTENT and changed_since(path, began_ns) and self._is_others_file(path)
 
     def _is_others_file(self, path: str) -> bool:
-        return os.path.isfile(path) and not self._is_touched(path) and not self._names.is_in_build_folder(path)
+        return os.path.isfile(path) and not self._is_touched(path) and not self.names.is_in_build_folder(path)
 
     def _is_touched(self, path: str) -> bool:
-        return path in self.touched or os.path.realpath(path) in self.touched or self._names.is_in_build_folder(path)
+        return path in self.touched or os.path.realpath(path) in self.touched or self.names.is_in_build_folder(path)
 
     def _read(self, job: ObservedJob, events: Iterable[_Event]) -> None:
         paths: dict[str, str] = {}
         origins: dict[str, str] = {}  # for each written file, the user's file that it was renamed or copied from
         source = ""
         for letter, path, keys in events:
-            paths.update(keys)
-            if letter in "RS" and path:
-                job.read.add(path)
-                source = path
+            if path not in job.emptied and path not in job.deleted:
+                paths.update(keys)
+            if letter in _KINDS and path:
+                _note_use(job, letter, path, keys)
+                source = path if letter in "RS" else source
             elif letter in "DF" and path:
+                if letter == "F" and path not in job.emptied:
+                    job.moved.add(path)
                 job.deleted.add(path)
                 source = path if letter == "F" else source
+            elif letter == "H" and path:
+                job.rewritten.add(path)
             elif letter in _WRITES and path:
                 origin = origins.get(source) or ("" if self._is_made(job, source) else source)
                 origins |= dict.fromkeys(_note_write(job, letter, path), origin)
                 source = ""
-            elif letter == "T" and path:
-                job.examined.add(path)
-            elif letter == "J":
-                job.name = path
-            elif letter == "C":
-                job.used_network = True
-            elif letter == "U":
-                job.unwatched = f"{path} cannot be watched"
+            else:
+                _note_other(job, letter, path)
         moved = {path for path, origin in origins.items() if origin in job.deleted}  # these are still the user's
         job.created -= moved
         job.updated |= moved
         own = job.created | (job.deleted | job.updated) - job.read
         job.inputs = {key for key, path in paths.items() if path not in own}
         job.inputs.difference_update([EXISTENCE + key[1:] for key in job.inputs if key[0] == CONTENT])
+        job.uses = set(paths)
         if ENVIRONMENT in job.inputs:
-            names = (
-                name
-                for path in job.read
-                if self._names.is_in_project(path)
-                for name in _names_in(path, _UPPER_CASE_NAME)
+            names = set[str]().union(
+                *(_names_in(_start_of(path), _UPPER_CASE_NAME) for path in job.read if self.names.is_in_project(path))
             )
-            job.inputs.update(VARIABLE + name for name in inputs.session_variables(names))
+            named = {VARIABLE + name for name in inputs.session_variables(names)}
+            job.inputs |= named
+            job.uses |= named
 
     def _is_made(self, job: ObservedJob, path: str) -> bool:
-        return path in job.created or path in self.touched or self._names.is_in_build_folder(path)
+        return path in job.created or path in self.touched or self.names.is_in_build_folder(path)
 
     def _with_traces(self, job: ObservedJob, events: Iterable[bytes]) -> Iterator[bytes]:
         """Yield the events, replacing each that names an strace log with the accesses in that log."""
@@ -182,28 +227,28 @@ class LogReader:
             if not event.startswith(b"O"):
                 yield event
                 continue
-            from doit_cross.system.tracing import FileAccesses
+            from doit_cross.observe.strace import REFUSED, strace_events
 
             name, cwd = os.fsdecode(event[1 : 1 + len(MAIN_JOB)]), os.fsdecode(event[1 + len(MAIN_JOB) :])
-            seen, trace = FileAccesses(cwd), self._watcher.folder / f"{name}.strace"
-            if trace.exists():
-                with trace.open("rb") as lines:
-                    seen.read_strace(lines)
-            if not seen.programs:
-                job.unwatched = "it runs a static, Go or emulated program, and strace is not at hand to watch that"
+            job.is_traced, has_started = True, False
             yield b"E"
-            probes = (("Q" if os.path.isfile(path) else "P", path) for path in seen.probed)
-            others = (("R", seen.read), ("L", seen.listed), ("W", seen.written))
-            for letter, path in (*probes, *((letter, path) for letter, paths in others for path in paths)):
-                yield os.fsencode(letter + path)
+            with contextlib.suppress(FileNotFoundError), (self._watcher.folder / f"{name}.strace").open("rb") as lines:
+                for letter, text in strace_events(lines, cwd):
+                    if letter in ("X", REFUSED):
+                        job.traced_programs[os.path.normpath(text)], has_started = letter == "X", True
+                    yield os.fsencode(letter + text)
+            if not has_started:
+                job.unwatched = "it runs a static, Go or emulated program, and strace is not at hand to watch that"
 
     def _parse(self, event: bytes) -> _Event:
         letter, text = chr(event[0]), os.fsdecode(event[1:])
         if letter in "VE":
-            return letter, "", _variable_keys([text]) if letter == "V" else {ENVIRONMENT: ""}
+            return letter, "", self._variable_keys([text]) if letter == "V" else {ENVIRONMENT: ""}
+        if letter == "$":
+            return letter, "", self._shell_keys(event[1:])
         if letter not in _KINDS and letter not in _WRITES:
             return letter, text, {}
-        path = self._names.written(text) if letter in _WRITES else self._names.read(text)
+        path = self.names.written(text) if letter in _WRITES else self.names.read(text)
         if not path or letter in _WRITES:
             return letter, path, {}
         return letter, path, self._keys(letter, path, text)
@@ -217,34 +262,103 @@ class LogReader:
             if letter == "M":
                 return keys
         if letter == "K":
-            keys |= {LINK + display_path(link, root): link for link in self._names.links_on(spelling)}
-        elif letter == "G" and (top := self._names.work_tree(path)):
+            keys |= {LINK + display_path(link, root): link for link in self.names.links_on(spelling)}
+        elif letter == "G" and (top := self.names.work_tree(path)):
             return {inputs.MODIFIED + display_path(top, root): ""}
         elif letter == "S":
-            keys |= _variable_keys(_names_in(path, _SHELL_VARIABLE))
-            keys |= {ENVIRONMENT: ""} if _COMPUTED_VARIABLE.search(_start_of(path)) else {}
+            keys |= self._shell_keys(_start_of(path))
         elif letter == "M":
-            path = self._names.first_missing(path)
+            path = self.names.first_missing(path)
         kind = _KINDS[letter]
-        if kind != EXISTENCE or not self._names.leads_to_project(path):
-            key = kind + display_path(path, root)
-            keys[key] = path
-            if letter in "MRS":
-                (self._missing if letter == "M" else self._found).add(key)
+        if kind != EXISTENCE or not self.names.leads_to_project(path):
+            keys[kind + display_path(path, root)] = path
         return keys
+
+    def _shell_keys(self, code: bytes) -> dict[str, str]:
+        """A shell never calls getenv, so the variables that its code names count."""
+        keys = self._variable_keys(_names_in(code, _SHELL_VARIABLE))
+        return keys | {ENVIRONMENT: ""} if _ALL_VARIABLES.search(code) else keys
+
+    def _variable_keys(self, names: Iterable[str]) -> dict[str, str]:
+        return {VARIABLE + name: "" for name in names if name and self._states.counts(name)}
+
+
+def _note_use(job: ObservedJob, letter: str, path: str, keys: Iterable[str]) -> None:
+    if letter == "M":
+        job.missing.update(key for key in keys if key[0] == EXISTENCE)
+    elif letter == "T":
+        job.examined.add(path)
+    elif letter == "Q":
+        job.statted.add(path)
+        job.opened.add(path)
+    elif letter in "RSX":
+        job.read.add(path)
+        job.found.update(key for key in keys if key[0] == CONTENT)
+        (job.loaded if letter == "X" else job.opened).add(path)
 
 
 def _note_write(job: ObservedJob, letter: str, path: str) -> list[str]:
     """Add a write to the job. Return the paths that it wrote, which are many if it renamed a folder."""
-    paths = [path, *_all_below(path)] if letter == "N" else [path]
+    paths = [path, *all_below(path)] if letter == "N" else [path]
+    (job.appended if letter in "Aa" else job.rewritten).update(paths)
+    if letter in "WN":
+        job.emptied.update(paths)
     for each in paths:
         if each not in job.created:
-            (job.updated if letter == "A" or each in job.read else job.created).add(each)
+            (job.updated if letter in "AI" or each in job.read else job.created).add(each)
     return paths
 
 
-def _variable_keys(names: Iterable[str]) -> dict[str, str]:
-    return {VARIABLE + name: "" for name in names if name and not inputs.IGNORED_VARIABLES.fullmatch(name)}
+def _note_other(job: ObservedJob, letter: str, text: str) -> None:
+    if letter == "J":
+        job.name = text
+    elif letter == "B":
+        job.bound.add(text)
+    elif letter == "C":
+        job.connected.add(text)
+    elif letter == "Z":
+        job.reports.append(text)
+    elif letter == "U":
+        job.unwatched = f"{text} cannot be watched"
+
+
+def _through_own_links(events: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the events with their paths led through the links that the job made, which may be gone by now."""
+    links: dict[str, str] = {}
+    target, source = "", ""
+    for event in events:
+        letter = chr(event[0])
+        if letter == "Y":
+            target = os.fsdecode(event[1:])
+        if not (links or target) or not (letter in _KINDS or letter in _WRITES):
+            yield event
+            continue
+        path = _followed(os.fsdecode(event[1:]), links, is_whole=letter not in "DFN" and not target)
+        if letter == "W" and target:
+            links[path], target = target, ""
+        elif letter == "D":
+            links.pop(path, None)
+        elif letter == "F":
+            source = path
+        elif letter == "N":
+            links.pop(path, None)
+            links |= {path + each[len(source) :]: links.pop(each) for each in list(links) if is_within(each, source)}
+        yield os.fsencode(letter + path)
+
+
+def _followed(path: str, links: Mapping[str, str], *, is_whole: bool) -> str:
+    done, waiting, passed = "", path.split("/")[::-1], 0
+    while waiting:
+        name = waiting.pop()
+        if name in ("", "."):
+            continue
+        here = os.path.dirname(done).rstrip("/") if name == ".." and not os.path.islink(done) else f"{done}/{name}"
+        if here in links and (waiting or is_whole) and (passed := passed + 1) < _MOST_LINKS:
+            waiting += links[here].split("/")[::-1]
+            done = "" if links[here].startswith("/") else done
+        else:
+            done = here
+    return done or "/"
 
 
 def _start_of(path: str) -> bytes:
@@ -257,11 +371,5 @@ def _start_of(path: str) -> bytes:
     return b""
 
 
-def _names_in(path: str, pattern: re.Pattern[bytes]) -> set[str]:
-    return {name.decode() for name in set(pattern.findall(_start_of(path)))}
-
-
-def _all_below(folder: str) -> list[str]:
-    if os.path.islink(folder):
-        return []
-    return [os.path.join(parent, name) for parent, folders, files in os.walk(folder) for name in (*folders, *files)]
+def _names_in(text: bytes, pattern: re.Pattern[bytes]) -> set[str]:
+    return {name.decode() for name in set(pattern.findall(text))}

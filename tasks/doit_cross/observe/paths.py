@@ -8,15 +8,22 @@ from pathlib import Path
 
 from doit_cross.model.errors import Unavailable
 from doit_cross.observe.inputs import InputStates
+from doit_cross.system.c_programs import programs_folder
 from doit_cross.system.files import is_within
 from doit_cross.system.processes import capture
 
-_SYSTEM = re.compile(r"/(proc|sys|dev|run|var/run|tmp/hsperfdata_[^/]*)(/|$)|/etc/ld\.so\.cache")
+_SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm/)|run|var/run|tmp/hsperfdata_[^/]*)(/|$)|/etc/ld\.so\.cache")
 # Python's bytecode follows its source, and an object of git's never changes.
 _ANYWHERE = re.compile(
     r"/(__pycache__|\.git/(.*/)?objects|CMakeFiles/Progress|\.doit-cross(-saved)?)(/|$)|/\.doit-cross-ccache\.log"
+    r"|/\.cache/(pocl|mesa_shader_cache[^/]*|fontconfig)(/|$)"
 )
 _MAX_LINKS = 40
+
+
+@functools.cache
+def _own_programs() -> str:
+    return str(programs_folder())
 
 
 class PathNames:
@@ -31,14 +38,14 @@ class PathNames:
         self._real = functools.cache(os.path.realpath)
         self._exists = functools.cache(os.path.lexists)
         self._aliases = {self._real(each): each for each in (*self._build_folders, self._root)}
-        self._caches = [self._env.get("DISTCC_DIR") or os.path.expanduser("~/.distcc")]
+        self._caches = [self._env.get("DISTCC_DIR") or os.path.expanduser("~/.distcc"), _own_programs()]
         self._temporary = {os.path.normpath(each) for each in ("/tmp", "/var/tmp", self._env.get("TMPDIR", "/tmp"))}
         self._has_asked_ccache = False
         self.work_tree = functools.cache(self._work_tree)
 
     def notice_tools(self, log: bytes) -> None:
         """Learn where ccache keeps its files, once a log shows that it ran."""
-        if not self._has_asked_ccache and (found := re.search(rb"\0R([^\0]*/ccache)\0", log)):
+        if not self._has_asked_ccache and (found := re.search(rb"\0X([^\0]*/ccache)\0", log)):
             self._has_asked_ccache = True
             for key in ("cache_dir", "temporary_dir"):
                 try:

@@ -1,6 +1,7 @@
 """Running commands with the preload library, and collecting their logs."""
 
 import contextlib
+import functools
 import os
 import shlex
 from collections.abc import Iterator, Mapping
@@ -8,17 +9,28 @@ from pathlib import Path
 
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable
-from doit_cross.observe.library import FOLDER_VARIABLE, JOB_VARIABLE, MAIN_JOB, preload_library
+from doit_cross.system.c_programs import INSTALL_COMPILER, LIBRARY, built_once, plain_path
 from doit_cross.system.files import remove
+from doit_cross.system.leftovers import Leftovers
+from doit_cross.system.processes import capture
 from doit_cross.system.session import Session
 from doit_cross.system.store import file_name
-from doit_cross.system.tracing import STRACE_OPTIONS
 
+SOURCES = sorted(Path(__file__).with_name("preload").glob("*.c"))
+FOLDER_VARIABLE = "DOIT_CROSS_WATCH"
+JOB_VARIABLE = "DOIT_CROSS_WATCH_JOB"
 RULE_VARIABLE = "DOIT_CROSS_WATCH_RULE"
 """The variable that makes a process start a job of that name. Make sets it to the target."""
+MAIN_JOB = "0" * 16
+"""The name of the log for processes that belong to no other job."""
 COMPLETE = ".complete"
 """The marker file that the library removes if it fails to log an event."""
+FIRST_PROGRAM = ("/usr/bin/nice", "-n0")
+"""This loads the library and changes nothing, so the library can tell whether the command itself needs strace."""
 
+# With -DD the program stays our own child, so its exit status is its own, and a daemon that it leaves holds up nobody.
+_STRACE_OPTIONS = ("-DD", "-f", "-qq", "-y", "--seccomp-bpf", "-e", "signal=none")
+_STRACE_CALLS = ("-e", "trace=%file,fchdir,?getdents,getdents64,bind,connect", "-o")
 # The library starts this in place of a program that cannot load it. strace gets a stderr of its own, or a daemon that
 # the program leaves behind would keep the build tool waiting for the pipe to close.
 _TRACE_SCRIPT = """\
@@ -31,53 +43,103 @@ exec {strace} "$log" /bin/sh -c 'exec "$@" 2>&9 9>&-' sh "$@" 9>&2 2>/dev/null
 """
 
 
-class Watcher:
-    """The logs of one step's commands. They stay on disk until `clear`, so they outlast a kill."""
+class HostTools:
+    """A session service with the library for this host, and strace."""
 
-    def __init__(self, session: Session, step: str) -> None:
-        self.folder = session.state / "watch" / file_name(step)
-        self.problem = ""
-        """Why nothing can be watched on this machine, once `watching` has found that."""
+    def __init__(self, session: Session) -> None:
         self._session = session
+        self.strace = (str(session.machine.which("strace") or "strace"), *_STRACE_OPTIONS, *_STRACE_CALLS)
+        """The strace command, up to the log's name."""
+        self.library = ""
+        self.problem: Unavailable | None = None
+        """Why nothing can be watched on this machine."""
+        try:
+            if "CS_GNU_LIBC_VERSION" not in os.confstr_names:
+                raise Unavailable("this host does not have glibc", "use a Linux host with glibc")
+            what = "the library that watches commands"
+            self.library = plain_path(built_once(session, what, SOURCES, LIBRARY, check=_check_loads))
+        except Unavailable as error:
+            self.problem = error
+
+    @functools.cached_property
+    def can_trace(self) -> bool:
+        """Whether strace is there, is new enough, and may trace."""
+        try:
+            answer = capture([*self.strace, "/dev/stdout", "/bin/sh", "-c", ":"], timeout=20)
+        except Unavailable:
+            return False
+        return not answer.code and "execve(" in answer.out
+
+
+def _check_loads(library: Path) -> None:
+    log = library.with_name(MAIN_JOB)
+    log.touch()
+    env = {"LD_PRELOAD": f"./{library.name}", FOLDER_VARIABLE: str(library.parent), JOB_VARIABLE: MAIN_JOB}
+    answer = capture(["/bin/sh", "-c", ":"], cwd=library.parent, env=env)
+    if not log.read_bytes():
+        problem = f"/bin/sh does not load the library that watches commands. {answer.err}"
+        raise Unavailable(problem.strip(), INSTALL_COMPILER)
+
+
+class Watcher:
+    """The logs of one step's commands, or of one test. They stay on disk until `clear`, so they outlast a kill."""
+
+    def __init__(self, session: Session, name: str, build_folder: Path | None = None) -> None:
+        self.folder = session.state / "watch" / file_name(name)
+        self.problem = ""
+        """Why nothing can be watched on this machine, once `start` has found that."""
+        self._session, self._build_folder = session, build_folder
 
     @contextlib.contextmanager
     def watching(self, env: Mapping[str, str], *, jobs_below: str = "", main_job: bool = True) -> Iterator[Command]:
-        """Start new logs, and yield the launcher that makes a command with the variables `env` write to them.
+        """Start new logs, and yield the launcher that makes a step's command with the variables `env` write to them.
 
-        Each child of a process whose name matches the pattern `jobs_below` gets a log of its own.
+        Each child of a process whose name matches the pattern `jobs_below` gets a log of its own. The command sees
+        nothing that tests write, or have left in the build folder.
         """
+        with self._session.service(Leftovers).hidden_in(filter(None, [self._build_folder])):
+            if not (variables := self.start(main_job=main_job)):
+                yield Command(())
+                return
+            preloads = (self._session.service(HostTools).library, env.get("LD_PRELOAD", os.environ.get("LD_PRELOAD")))
+            variables |= {"LD_PRELOAD": ":".join(filter(None, preloads)), "DOIT_CROSS_WATCH_PARENT": jobs_below}
+            yield Command(FIRST_PROGRAM if main_job else (), env=variables)
+
+    def start(self, *, main_job: bool = True) -> dict[str, str]:
+        """Start new logs, and return the variables that lead the library to them, or none if there is no library."""
         self.clear()
         self.folder.mkdir(parents=True)
-        try:
-            library = preload_library(self._session)
-        except Unavailable as error:
-            self.problem = error.message
-            yield Command(())
-            return
-        strace = shlex.join([str(self._session.machine.which("strace") or "strace"), *STRACE_OPTIONS])
-        (self.folder / ".trace").write_bytes(os.fsencode(_TRACE_SCRIPT.format(strace=strace)))
-        for name in (COMPLETE, *([MAIN_JOB] if main_job else [])):
-            (self.folder / name).touch()
-        with library.open("rb") as file:
-            # The loader splits its list at spaces and colons.
-            is_plain = not {" ", ":"} & set(str(library))
-            ours = str(library) if is_plain else f"/proc/{os.getpid()}/fd/{file.fileno()}"
-            theirs = env.get("LD_PRELOAD", os.environ.get("LD_PRELOAD"))
-            variables = {
-                "LD_PRELOAD": f"{ours}:{theirs}" if theirs else ours,
-                FOLDER_VARIABLE: str(self.folder),
-                JOB_VARIABLE: MAIN_JOB,
-                RULE_VARIABLE: "",
-                "DOIT_CROSS_WATCH_PARENT": jobs_below,
-                "CCACHE_NOINODECACHE": "1",  # with that cache, ccache would not open the headers
-            }
-            # env has the library, and so can tell whether the command's own program needs strace.
-            yield Command(("/usr/bin/env",) if main_job else (), env=variables)
+        tools = self._session.service(HostTools)
+        if tools.problem:
+            self.problem = tools.problem.message
+            return {}
+        (self.folder / ".trace").write_bytes(os.fsencode(_TRACE_SCRIPT.format(strace=shlex.join(tools.strace))))
+        for name in (COMPLETE, MAIN_JOB) if main_job else (COMPLETE,):
+            os.close(os.open(self.folder / name, os.O_CREAT | os.O_WRONLY, 0o666))
+        # With its inode cache, ccache would not open the headers.
+        return {FOLDER_VARIABLE: str(self.folder), JOB_VARIABLE: MAIN_JOB, RULE_VARIABLE: "", "CCACHE_NOINODECACHE": "1"}
+
+    def log(self, letter: str, text: str) -> None:
+        """Add an event to the main log, for what we did on a program's behalf."""
+        with contextlib.suppress(FileNotFoundError), open(self.folder / MAIN_JOB, "ab", buffering=0) as log:
+            log.write(os.fsencode(f"{letter}{text}\0"))
+
+    def traced(self, argv: tuple[str, ...], cwd: str) -> tuple[str, ...]:
+        """Return a command that the library cannot enter under strace, and have the main log refer to its trace."""
+        tools, name = self._session.service(HostTools), os.urandom(len(MAIN_JOB) // 2).hex()
+        self.log("O", name + cwd)
+        return (*tools.strace, f"{self.folder}/{name}.strace", "--", *argv) if tools.can_trace else argv
 
     @property
     def incomplete(self) -> str:
         """Why the logs cannot be trusted, or an empty string."""
         return self.problem or ("" if (self.folder / COMPLETE).exists() else "its log could not be written")
+
+    def read_main_log(self) -> bytes:
+        try:
+            return (self.folder / MAIN_JOB).read_bytes()
+        except FileNotFoundError:
+            return b""
 
     def logs(self) -> Iterator[Path]:
         names = os.listdir(self.folder) if self.folder.is_dir() else []

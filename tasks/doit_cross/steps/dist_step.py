@@ -1,6 +1,7 @@
 """The base of the steps that put packages in `dist/`, and their record of inputs and outputs."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from doit_cross.system import ownership
 from doit_cross.system.digests import content_hash
 from doit_cross.system.files import display_path, is_within, remove
 from doit_cross.system.folders import DIST
+from doit_cross.system.leftovers import Leftovers
 from doit_cross.system.session import Session
 from doit_cross.system.signature import Signature, differences, fingerprint, summarize
 from doit_cross.system.step_context import StepContext
@@ -101,6 +103,15 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
         """Return the outputs whose paths are known before packing."""
         return ()
 
+    def named_files(self, context: StepContext) -> set[str]:
+        """Return the files that the user names exactly. They are packed even if a test wrote them."""
+        return set()
+
+    def without_leftovers(self, context: StepContext) -> AbstractContextManager[None]:
+        """Hide what tests wrote, which a clean run would not pack."""
+        folders = [build.folder for build in self.builds()]
+        return context.session.service(Leftovers).hidden_in(folders, sources_except=self.named_files(context))
+
     def add_inputs(self, signature: Signature, context: StepContext) -> None:
         if self._is_configured(context):
             self.add_content_inputs(signature, context, [BuiltVariant(context, build) for build in self.builds()])
@@ -118,7 +129,8 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
         if changes := self._changes(context, inputs) or ["-a was given"] * context.session.options.always:
             context.start(summarize(changes))
             left = self._remove_from_dist(context)
-            self._make(context, inputs)
+            with self.without_leftovers(context):
+                self._make(context, inputs)
             current = set(ownership.snapshot(context.session, self.outputs(context)))
             stale = {path: claim for path, claim in left.items() if path not in current}
             ownership.report_left_files(context.session, stale, "it belongs to an earlier package")

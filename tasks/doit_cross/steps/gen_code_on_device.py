@@ -11,8 +11,7 @@ from doit_cross.cmake.codemodel import require_codemodel
 from doit_cross.cmake.ctest import CTestListing
 from doit_cross.config.generating import GenCode
 from doit_cross.config.resolved import Suite
-from doit_cross.executor.cache.pass_store import PassStore
-from doit_cross.executor.cache.reasons import Reason
+from doit_cross.executor.cache.pass_store import PassStore, Reason
 from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.groups import TestGroup, groups_of
 from doit_cross.executor.discovery.spec import TestSpec
@@ -26,7 +25,7 @@ from doit_cross.system.ownership import claims
 from doit_cross.system.secrets import redact
 from doit_cross.system.signature import summarize
 from doit_cross.system.step_context import StepContext
-from doit_cross.system.test_outputs import NO_TEST, TestOutputs
+from doit_cross.system.leftovers import NO_TEST, Leftover, Leftovers
 
 
 class DeviceCodeStep(SelfCheckingStep, frozen=True, kw_only=True):
@@ -53,7 +52,7 @@ class DeviceCodeStep(SelfCheckingStep, frozen=True, kw_only=True):
         """Return the files that are still as they were pulled, and are not tracked."""
         outputs = self.outputs(context)
         files = [file for path in outputs for file in (str(path), *walk(path)) if os.path.isfile(file)]
-        made = context.session.service(TestOutputs).digests_when_made(files)
+        made = context.session.service(Leftovers).digests_when_made(files)
         return [Path(path) for path in sorted(made.keys() - claims(context.session, made, outputs).keys())]
 
     def forget(self, context: StepContext) -> None:
@@ -62,12 +61,10 @@ class DeviceCodeStep(SelfCheckingStep, frozen=True, kw_only=True):
     def reasons(self, context: StepContext) -> list[str]:
         try:
             test_list = self._test_list(context)
-            lookup, _ = DeviceCommandRun(context.session, self.suite).look_up(
-                ResultCache(context.session, test_list), self._group(test_list)
-            )
+            reasons = DeviceCommandRun(context.session, self.suite).reasons_to_run(test_list, [self._group(test_list)])
         except Unavailable as error:
             return [error.message]
-        return self._causes(lookup.reasons)
+        return self._causes(reasons)
 
     def run(self, context: StepContext) -> None:
         test_list, device_run = self._test_list(context), DeviceCommandRun(context.session, self.suite)
@@ -89,16 +86,17 @@ class DeviceCodeStep(SelfCheckingStep, frozen=True, kw_only=True):
         entries = self.suite.build.settings.gen_code.values()
         stubs = {resolve(context.root, name): text.encode() for code in entries for name, text in code.stubs.items()}
         intact = [str(path) for path, content in stubs.items() if path.is_file() and path.read_bytes() == content]
-        context.session.service(TestOutputs).add(NO_TEST, intact)
+        digests = context.session.digests.of_all(intact)
+        context.session.service(Leftovers).add({path: Leftover(NO_TEST, digest) for path, digest in digests.items()})
 
     def _program_name(self, number: int) -> str:
         return f"{self.code.on_device[number - 1][0]} ({self.name}, {number})"
 
-    def _causes(self, reasons: dict[str, Reason | str]) -> list[str]:
+    def _causes(self, reasons: dict[str, Reason]) -> list[str]:
         """Return the programs' own reasons to run, worded for a step."""
         wording = {"new": "it has not run", "failed": "it failed last time"}
         derived = ("needed", "follows", "follows_uncached")
-        own = (why for why in reasons.values() if isinstance(why, Reason) and why.kind not in derived)
+        own = (why for why in reasons.values() if why.kind not in derived)
         return [wording.get(why.kind, str(why)) for why in own]
 
     def _test_list(self, context: StepContext) -> TestList:
@@ -124,6 +122,6 @@ class DeviceCodeStep(SelfCheckingStep, frozen=True, kw_only=True):
             program = test_list.command(self._program_name(number), [path, *arguments], str(root))
             data = tuple(str(resolve(root, written)) for written in code.inputs)
             after = tuple(each.name for each in programs[-1:])
-            programs.append(replace(program, env={**program.env, **code.env}, data=data, after=after))
+            programs.append(replace(program, env={**program.env, **code.env}, data=data, after=after, is_bare=True))
         outputs = {str(resolve(root, dest)): os.path.normpath(root / name) for dest, name in code.pull.items()}
         return [*programs[:-1], replace(programs[-1], outputs=outputs, generates=True)]

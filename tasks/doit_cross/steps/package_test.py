@@ -92,10 +92,8 @@ class LoadStep(SelfCheckingStep, frozen=True, kw_only=True):
         if not (load_codemodel(context.session.store, build.name) and unpacked_folder(build).is_dir()):
             return ["it has not been unpacked"]
         run, test_list = DeviceCommandRun(context.session, self.suite), self._test_list(context)
-        cache = ResultCache(context.session, test_list)
         try:
-            lookups = (run.look_up(cache, group)[0] for group in self._groups(context, test_list))
-            return [f"{name}: {why}" for lookup in lookups for name, why in lookup.reasons.items()]
+            return [f"{name}: {why}" for name, why in run.reasons_to_run(test_list, self._groups(context, test_list)).items()]
         except Unavailable as error:
             return [error.message]
 
@@ -170,6 +168,7 @@ class LoadStep(SelfCheckingStep, frozen=True, kw_only=True):
                 env_changes=() if search_path else ("LD_LIBRARY_PATH=unset:",),
                 data=(str(folder),),
                 rules=replace(test.rules, must_match=(_RESOLVED,), must_not_match=outside),
+                is_bare=True,
                 is_isolated=True,
             )
 

@@ -17,7 +17,6 @@ from doit_cross.observe.logs import LogReader
 from doit_cross.observe.watcher import Watcher
 from doit_cross.packaging.built_variant import BuiltVariant, safe_file_name
 from doit_cross.packaging.file_list import PackageFiles, folder_contents, installed_contents, listed_contents
-from doit_cross.packaging.hiding import hidden, install_lock
 from doit_cross.packaging.manifest import sha256
 from doit_cross.steps.configure import build_environment
 from doit_cross.steps.dist_step import DistStep
@@ -26,7 +25,7 @@ from doit_cross.system.files import display_path, is_within, remove, resolve, wa
 from doit_cross.system.folders import DIST
 from doit_cross.system.signature import Signature
 from doit_cross.system.step_context import StepContext
-from doit_cross.system.test_outputs import TestOutputs
+from doit_cross.system.leftovers import Leftovers
 
 if TYPE_CHECKING:
     from doit_cross.packaging.package_set import PackageSet
@@ -55,7 +54,7 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
         """Pack if anything changed. Install rules with unknown inputs are run first, and their results compared."""
         self._check_folder(context)
         if self._is_opaque(context):
-            with self._installed(context) as (_, contents):
+            with self.without_leftovers(context), self._installed(context) as (_, contents):
                 context.session.store.write(
                     "installed", self.name, {name: _digest(path) for name, path in contents.items()}
                 )
@@ -86,9 +85,8 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
         from doit_cross.packaging.tarball import pack_archive
 
         listed = listed_contents(self.build.settings.publish.files, context.root, must_match=True)
-        listed = self._without_test_outputs(context, listed)
         if folder := self._folder():
-            if not (contents := self._without_test_outputs(context, folder_contents(folder))):
+            if not (contents := folder_contents(folder)):
                 remedy = "name the target that fills it in publish.targets"
                 raise Failed(f"the build left nothing in publish.folder, {display_path(folder, context.root)}", remedy)
             pack_archive(context, package_set, contents | listed, None)
@@ -98,11 +96,12 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
 
     def _without_test_outputs(self, context: StepContext, contents: PackageFiles) -> PackageFiles:
         """Drop the files that tests wrote, which a clean `publish` lacks, unless `publish.files` names them exactly."""
-        written = context.session.service(TestOutputs).owners() if contents else {}
-        named = {
-            resolve(context.root, each) for patterns in self.build.settings.publish.files.values() for each in patterns
-        }
-        return {name: path for name, path in contents.items() if path in named or str(path) not in written}
+        left = context.session.service(Leftovers).of_tests().keys() - self.named_files(context) if contents else set()
+        return {name: path for name, path in contents.items() if str(path) not in left}
+
+    def named_files(self, context: StepContext) -> set[str]:
+        patterns = self.build.settings.publish.files.values()
+        return {str(resolve(context.root, each)) for group in patterns for each in group}
 
     def _folder(self) -> Path | None:
         folder = self.build.settings.publish.folder
@@ -140,30 +139,13 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
         inside_its_source = self._installs_parent_of(rules, context.session.state)
         staging = Path(tempfile.mkdtemp(prefix="doit-cross-")) if inside_its_source else self._staging(context)
         try:
-            yield staging, self._install_without_test_outputs(context, rules, staging) if rules.exist else {}
-        finally:
-            remove(staging)
-
-    def _install_without_test_outputs(self, context: StepContext, rules: InstallRules, staging: Path) -> PackageFiles:
-        """Install as if no test had run. Hide as few files as possible, because tests may be running meanwhile."""
-
-        def install(without: set[str]) -> PackageFiles:
-            remove(staging)
-            staging.mkdir(mode=0o700, parents=True)
-            with hidden(without):
+            if rules.exist:
+                staging.mkdir(mode=0o700, parents=True, exist_ok=True)
                 for command in self._install_commands(context, staging):
                     context.execute(command)
-            return installed_contents(staging, install_prefix(self.build.folder), context.root)
-
-        with install_lock:
-            owners = context.session.service(TestOutputs).owners()
-            written = {path for path in owners if os.path.islink(path) or os.path.isfile(path)}
-            covered = {path for path in written if any(is_within(path, each) for each in rules.inputs)}
-            contents = install(without=covered)
-            # What install(CODE) reads is unknown, so a file that it may have copied is recognised by its name.
-            names = {os.path.basename(name) for name in contents} if rules.are_opaque else set()
-            suspects = {path for path in written - covered if os.path.basename(path) in names}
-            return install(without=covered | suspects) if suspects else contents
+            yield staging, installed_contents(staging, install_prefix(self.build.folder), context.root)
+        finally:
+            remove(staging)
 
 
 def _digest(path: Path) -> str:

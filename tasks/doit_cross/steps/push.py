@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 from doit_cross.config.resolved import Suite
-from doit_cross.devices.base import Device, SandboxSpec, SourceChanged
+from doit_cross.devices.base import Remote, SandboxSpec, SourceChanged, remote_of
 from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.selection import MissingListFile, match_selection, reject_unmatched
 from doit_cross.executor.discovery.test_list import TestList
-from doit_cross.executor.inputs.layout import sandbox_spec
 from doit_cross.executor.suite import SuiteRun, SuiteRuns, known_test_list
 from doit_cross.model.command import Command
 from doit_cross.model.console import Progress
@@ -70,8 +69,8 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
         with self._showing_progress(context, run) as tick:
             if self.for_run:
                 run.start_selected(test_list)
-                if remote := [job for job in run.jobs if not all(each.info.sees_host_files for each in job.devices)]:
-                    run.scheduler.wait(remote, lambda job: job.is_staged, tick)
+                if run.jobs:
+                    run.scheduler.wait(run.jobs, lambda job: job.is_staged, tick)
                 check_cancelled()
             else:
                 self._send_all(context, run, test_list, tick)
@@ -91,16 +90,17 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
             except SourceChanged as changed:
                 raise Unavailable(f"{changed} changed while it was sent", "push again") from None
 
-    def _layouts(self, run: SuiteRun, test_list: TestList) -> dict[Device, list[SandboxSpec]]:
-        cache = ResultCache(run.session, test_list)
-        specs: dict[Device, list[SandboxSpec]] = {}
-        for group in run.select(test_list):
-            tests = [test for test in group.tests if not (test.disabled or test.on_host)]
-            if tests and (not self.for_run or run.look_up(cache, group)[0].reasons):
-                for device in run.devices.compatible(cache.collector, tests):
-                    all_inputs = [cache.inputs_of(test, device.info) for test in tests]
-                    if not device.info.sees_host_files:
-                        specs.setdefault(device, []).append(sandbox_spec(cache.collector, all_inputs))
+    def _layouts(self, run: SuiteRun, test_list: TestList) -> dict[Remote, list[SandboxSpec]]:
+        from doit_cross.executor.inputs.layout import sandbox_spec
+
+        cache, groups = ResultCache(run.session, test_list), run.select(test_list)
+        due = run.reasons_to_run(test_list, groups) if self.for_run else test_list.selected
+        specs: dict[Remote, list[SandboxSpec]] = {}
+        for group in groups:
+            tests = [test for test in group.tests if test.name in due and not (test.disabled or test.is_script)]
+            for device in filter(None, map(remote_of, run.devices.compatible(cache.context, tests) if tests else ())):
+                all_inputs = [cache.collector.inputs_of(test, device.info) for test in tests]
+                specs.setdefault(device, []).append(sandbox_spec(cache.collector, all_inputs))
         return specs
 
     @contextlib.contextmanager

@@ -8,8 +8,7 @@ from typing import ClassVar
 from doit_cross.cmake import ctest
 from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.config.resolved import Suite
-from doit_cross.executor.cache.pass_store import forget_passes
-from doit_cross.executor.cache.reasons import Reason
+from doit_cross.executor.cache.pass_store import Reason, forget_passes
 from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.selection import selected_groups, unknown_sections
@@ -44,13 +43,13 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
         test_list = known_test_list(context.session, self.suite)
         if test_list is None or test_list.unlisted:
             return ["its tests are not known yet"]
-        run, cache = self._run(context), ResultCache(context.session, test_list)
-        groups = [group for group in run.select(test_list) if not group.tests[0].disabled]
+        run = self._run(context)
+        groups = run.select(test_list)
         listing = test_list.listing
         changes = ctest.listing_changes(context.session, listing) if listing.inputs else []
         try:
             return [f"its list of tests may differ: {change}" for change in changes] + [
-                f"{name}: {why}" for group in groups for name, why in run.look_up(cache, group)[0].reasons.items()
+                f"{name}: {why}" for name, why in run.reasons_to_run(test_list, groups).items()
             ]
         except Unavailable as error:
             return [error.message]
@@ -59,7 +58,7 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
         run = self._run(context)
         if not run.is_started:
             run.start_selected(run.test_list())
-        if run.jobs:
+        if run.reasons:
             self._follow(context, run)
         check_cancelled()
         run.run_post_test_hooks()
@@ -68,10 +67,7 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
     def skipped(self, context: StepContext, reason: str) -> None:
         """Cancel the tests, and report a result for each one that would have been selected."""
         run, error = self._run(context), Cancelled(reason)
-        if jobs := [*run.jobs, *run.early.values()]:
-            run.scheduler.withdraw(jobs, error)
-            # doit's dispatcher calls this, so it does not wait for early tests, whose verdicts no longer count.
-            run.scheduler.wait(run.jobs, lambda job: False)
+        run.stop(error)
         with contextlib.suppress(CrossError):
             for group in run.groups or self._last_known(context):
                 run.give_up(group.tests, error)
@@ -94,9 +90,9 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
         return selected_groups(TestList(build, codemodel, listing), self.suite, context.session.options.shard)
 
     def _follow(self, context: StepContext, run: SuiteRun) -> None:
-        reasons = {name: why for job in run.jobs for name, why in job.lookup.reasons.items()}
+        reasons = run.reasons
         context.start(_why_they_run(reasons.values()))
-        for typo in unknown_sections(run.jobs[0].cache.test_list):
+        for typo in unknown_sections(run.listed) if run.listed else ():
             context.note(typo)
         try:
             with context.session.console.progress(self.name, "tests", len(reasons)) as bar:
@@ -118,8 +114,8 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
             context.note(f"shard {shard[0]}/{shard[1]} of {self.suite.build.name} is empty")
 
 
-def _why_they_run(reasons: Iterable[Reason | str]) -> str:
+def _why_they_run(reasons: Iterable[Reason]) -> str:
     """Summarise the tests' reasons to run as one reason for the step."""
-    of_many: dict[Reason | str, str] = {Reason("new"): "with no pass yet", Reason("failed"): "that failed last time"}
+    of_many: dict[Reason, str] = {Reason("new"): "with no pass yet", Reason("failed"): "that failed last time"}
     counts = Counter(reasons).items()
     return summarize([f"{counted(n, 'test')} {of_many[why]}" if why in of_many else str(why) for why, n in counts])

@@ -65,12 +65,17 @@ def walk(folder: StrPath, skip: Callable[[os.DirEntry[str]], bool] | None = None
         for entry in entries:
             if entry.name in VERSION_CONTROL or (skip and skip(entry)):
                 continue
-            if entry.is_dir():
+            if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():  # a link may lead to itself
                 yield from descend(entry.path, parents | {real})
             else:
                 yield entry.path
 
     return descend(os.fspath(folder), frozenset())
+
+
+def is_folder(path: StrPath) -> bool:
+    """Return whether a path is a folder, and no link to one."""
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def paths_in(folder: str) -> list[str]:

@@ -16,9 +16,10 @@ from typing import Literal
 
 from doit_cross.model.errors import Unavailable
 from doit_cross.system.digests import FOLDER
-from doit_cross.system.files import StrPath, display_path, is_within, write_if_changed
+from doit_cross.system.files import StrPath, display_path, is_folder, is_within, write_if_changed
 from doit_cross.system.session import Session
 from doit_cross.system.signature import summarize
+from doit_cross.system.store import file_name
 from doit_cross.system.version_control import committed, tracked
 
 SAVED_FOLDER = ".doit-cross-saved"
@@ -86,7 +87,7 @@ def remove_if_ours(
         if claim and not (set_aside and claim in ("edited", "unknown")):
             continue
         left.pop(path, None)
-        if _is_folder(path):
+        if is_folder(path):
             with contextlib.suppress(OSError):
                 os.rmdir(path)
         elif claim:
@@ -116,10 +117,10 @@ def clean(session: Session, made: Mapping[str, str], within: Iterable[StrPath], 
     """
     present = [path for path in made if os.path.lexists(path)]
     left = claims(session, made, within) if dry_run else remove_if_ours(session, made, within)
-    report_left_files(session, {path: left[path] for path in left if not _is_folder(path)})
+    report_left_files(session, {path: left[path] for path in left if not is_folder(path)})
     going: set[str] = set()
     for path in sorted(set(present) - left.keys(), reverse=True):
-        if not _is_folder(path) or (dry_run and going.issuperset(f"{path}/{name}" for name in os.listdir(path))):
+        if not is_folder(path) or (dry_run and going.issuperset(f"{path}/{name}" for name in os.listdir(path))):
             going.add(path)
     return [Path(path) for path in sorted(going) if os.path.dirname(path) not in going]
 
@@ -159,10 +160,8 @@ def protecting(session: Session, made: Mapping[str, str]) -> Iterator[None]:
             else:
                 _put_back(session, copy, places[path])
                 edits.append(display_path(path, session.root))
-        with contextlib.suppress(OSError):  # another step may be saving a file there
-            if copies and os.listdir(session.root / SAVED_FOLDER) == [".gitignore"]:
-                os.unlink(session.root / SAVED_FOLDER / ".gitignore")
-                os.rmdir(session.root / SAVED_FOLDER)
+        if copies:
+            remove_empty_saved_folder(session)
     if edits:
         raise Unavailable(
             f"{summarize(edits)} was edited after it was generated, and generating it again would lose the edit",
@@ -186,15 +185,29 @@ def _put_back(session: Session, copy: Path, path: str) -> None:
     copy.unlink()
 
 
+def keep_displaced(session: Session, path: str) -> None:
+    """Keep a file that undoing a test's change displaces. Only the latest is kept for each path."""
+    copy = saved_folder(session) / f"{file_name(display_path(path, session.root))}.displaced"
+    copy.unlink(missing_ok=True)
+    shutil.copy2(path, copy)
+
+
+def saved_folder(session: Session) -> Path:
+    write_if_changed(session.root / SAVED_FOLDER / ".gitignore", b"*\n")
+    return session.root / SAVED_FOLDER
+
+
+def remove_empty_saved_folder(session: Session) -> None:
+    with contextlib.suppress(OSError):  # another step may be saving a file there
+        if os.listdir(session.root / SAVED_FOLDER) == [".gitignore"]:
+            os.unlink(session.root / SAVED_FOLDER / ".gitignore")
+            os.rmdir(session.root / SAVED_FOLDER)
+
+
 def _saved_path(session: Session, path: str) -> Path:
     """Return a new path in SAVED_FOLDER. Its suffix keeps it out of a project's recursive globs."""
-    write_if_changed(session.root / SAVED_FOLDER / ".gitignore", b"*\n")
     name = display_path(path, session.root).strip("/").replace("/", "_")[-150:]
-    return session.root / SAVED_FOLDER / f"{name}.{time.time_ns()}.saved"
-
-
-def _is_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
+    return saved_folder(session) / f"{name}.{time.time_ns()}.saved"
 
 
 def _unlink(path: str) -> None:

@@ -63,6 +63,12 @@ class Session:
             self.failures += result.status in FAILURES
         self.console.test_ended(result)
 
+    def drop_test(self, result: TestResult) -> None:
+        """Take back a verdict, because the test must run again."""
+        with self._counting:
+            self.tests.remove(result)
+            self.failures -= result.status in FAILURES
+
     def note_once(self, text: str) -> None:
         with self._counting:
             is_new = text not in self._noted

@@ -1,9 +1,10 @@
 """Asking version control about files in a user's tree."""
 
 import functools
+import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from doit_cross.model.errors import Unavailable
 from doit_cross.system.files import VERSION_CONTROL
@@ -42,6 +43,20 @@ def committed(paths: Iterable[str]) -> set[str]:
         # H marks a file in the index, and C a changed one. Files that git is told not to look at have other marks.
         if kind == ".git" and (listed := _ask(top, (*_GIT, "ls-files", "-z", "-v", "--cached", "--modified"))):
             found.update(path for name, path in names.items() if f"H {name}" in listed and f"C {name}" not in listed)
+    return found
+
+
+def held_by_git(copies: Mapping[str, str]) -> set[str]:
+    """Return the paths that git tracks, and for which it holds the content of the copy that is given."""
+    found: set[str] = set()
+    for (top, kind), names in _by_repository(copies, lambda _: False).items():
+        listed = _ask(top, (*_GIT, "ls-files", "-z", "--stage")) if kind == ".git" else None
+        blobs = {line.partition("\t")[2]: line.split()[1] for line in listed or () if line}
+        for name in names.keys() & blobs.keys():
+            with open(copies[names[name]], "rb") as file:
+                start = hashlib.sha1(b"blob %d\0" % os.fstat(file.fileno()).st_size, usedforsecurity=False)
+                if hashlib.file_digest(file, start.copy).hexdigest() == blobs[name]:
+                    found.add(names[name])
     return found
 
 

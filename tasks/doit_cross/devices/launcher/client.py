@@ -53,7 +53,7 @@ class Client(Caller):
             self._connection.shutdown(socket.SHUT_WR)
 
 
-def peer_of(connection: socket.socket) -> tuple[int, int]:
-    """Return the process id and user id at the other end."""
-    pid, user, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return pid, user
+def user_of(connection: socket.socket) -> int:
+    """Return the user id at the other end."""
+    _, user, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return int(user)

@@ -6,7 +6,8 @@ from pathlib import Path
 from shlex import quote
 
 from doit_cross.config.resolved import Build
-from doit_cross.devices.own_programs import built_once, compiler_command
+from doit_cross.devices.compiler import variant_compiler
+from doit_cross.system.c_programs import built_once
 from doit_cross.devices.remote.agent_source import AGENT_NAME, SOURCE_FOLDER
 from doit_cross.devices.remote.connection import DiskFull
 from doit_cross.model.errors import Unavailable
@@ -44,8 +45,9 @@ class AgentInstaller:
         failures = []
         for static in (False, True):
             try:
-                command = [*compiler_command(build), *(["-static"] if static else ["-fPIE", "-pie"])]
-                program = built_once(session, build, "device agent", command, sorted(SOURCE_FOLDER.glob("*.c")))
+                flags, sources = ["-static"] if static else ["-fPIE", "-pie"], sorted(SOURCE_FOLDER.glob("*.c"))
+                what = f"the device agent for {build.name}"
+                program = built_once(session, what, sources, flags, variant_compiler(build))
             except Unavailable as error:
                 failures.append(error)
                 continue

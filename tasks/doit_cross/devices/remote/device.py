@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from doit_cross.config.resolved import Build
-from doit_cross.devices.base import Sandbox, SandboxSpec, StagedFile, ignore_bytes
+from doit_cross.devices.base import GrowingSandbox, SandboxSpec, StagedFile, ignore_bytes
 from doit_cross.devices.matching import unmet_requirements
 from doit_cross.devices.remote.agent_source import AGENT_NAME
 from doit_cross.devices.remote.connection import Connection
@@ -49,7 +49,7 @@ class RemoteDevice:
         self._exists: dict[tuple[str, ...], bool] = {}
         self._lock = threading.RLock()
         self._liveness = Liveness(name, self._settings.patience)
-        self.slots = self._settings.parallel
+        self.slots = self._settings.parallel or 1
         try:
             self.info = self._connect()
         except BaseException:
@@ -95,7 +95,7 @@ class RemoteDevice:
 
     def sandbox(
         self, spec: SandboxSpec, on_bytes: Callable[[int], None], *, on_planned: Callable[[int], None] = ignore_bytes
-    ) -> AbstractContextManager[Sandbox]:
+    ) -> AbstractContextManager[GrowingSandbox]:
         from doit_cross.devices.remote.transfer import Meter
 
         return self._open_workspace().sandbox(self._checked_lease(), spec, Meter(on_bytes, on_planned))

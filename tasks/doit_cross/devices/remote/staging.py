@@ -75,7 +75,7 @@ def plan_staging(spec: SandboxSpec, settings: Devices, shared: StagingPlan | Non
         content, size = blob_path(file, strip=settings.strip_debug), size_of(file)
         # Through a shared link, a write would reach a second path, or a test that runs alongside.
         is_taken = content in linked or (shared and content in shared.linked)
-        may_share = file.role == "data" and settings.parallel == 1 and not is_taken
+        may_share = file.role == "data" and settings.parallel in (None, 1) and not is_taken
         is_large = size > settings.link_above_kb * 1024
         # A plugin that a test opens by its name is staged as data.
         if is_link := may_share and is_large and not (mode_of(file) & 0o100 or is_elf(file.source)):

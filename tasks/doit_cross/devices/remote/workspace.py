@@ -46,7 +46,7 @@ class Workspace:
         self._device = device
         self._session = session
         self._cap = settings.max_size_mb * _MB
-        self._sandbox_dirs = SandboxDirPool(settings.parallel, record.sandbox_dirs)
+        self._sandbox_dirs = SandboxDirPool(settings.parallel or 1, record.sandbox_dirs)
         self._uploader = Uploader(record.rate)
         self._blobs = BlobStore(self._key, record.known, self._uploader, session.store)
         self._settings = settings

@@ -1,49 +1,39 @@
 """The stored record of each test: its cached passes, and the result of its last run."""
 
-import os
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from doit_cross.executor.cache.reasons import Reason
-from doit_cross.executor.inputs.collect import DataFolder, TestInputs
-from doit_cross.executor.shortcuts import Shortcuts
+from doit_cross.executor.inputs.collect import DataFolder
 from doit_cross.model.results import CaseResult, TestResult
-from doit_cross.system.signature import differences, fingerprint, summarize
+from doit_cross.observe.footprint import Footprint
+from doit_cross.system.signature import differences, fingerprint
 from doit_cross.system.store import Store, file_name
 
 _MOST_DEVICES = 8
 
-
-class Footprint(Struct, frozen=True):
-    """The paths that a test in a group was seen to use. Sandbox paths are given as the matching host paths."""
-
-    written: tuple[str, ...] = ()
-    used: tuple[str, ...] = ()
-    listed: tuple[str, ...] = ()
-    is_known: bool = True
-    """False on a phone or board, and wherever else the test was not traced."""
-
-    @property
-    def may_write(self) -> bool:
-        return bool(self.written) or not self.is_known
-
-    def affects(self, later: "Footprint") -> bool:
-        """Return whether a later test in the same sandbox may see a file that this test wrote."""
-        if not (self.written and self.is_known and later.is_known):
-            return self.may_write
-        below = tuple(f"{path}/" for path in self.written)
-        is_listed = any((os.path.dirname(path) or ".") in later.listed for path in self.written)
-        return is_listed or any(f"{path}/".startswith(below) for path in later.used)
+Kind = Literal["new", "failed", "follows", "follows_uncached", "needed", "program_changed", "other"]
+_TEXT: dict[Kind, str] = {
+    "new": "it has no pass on record",
+    "failed": "it did not pass last time",
+    "follows": "it follows {}, which runs",
+    "follows_uncached": "it follows {}, which has no pass on record",
+    "needed": "a test that needs it runs",
+    "program_changed": "{}",
+    "other": "{}",
+}
 
 
-class UpstreamTest(NamedTuple):
-    """The summary of a test that goes into the signatures of the later tests in its group."""
+class Reason(Struct, frozen=True):
+    """One test's reason to run. `subject` is the test that it follows, or a description of what changed."""
 
-    fingerprint: str
-    footprint: Footprint
+    kind: Kind
+    subject: str = ""
+
+    def __str__(self) -> str:
+        return _TEXT[self.kind].format(self.subject)
 
 
 class CachedPass(Struct, frozen=True, kw_only=True):
@@ -51,14 +41,9 @@ class CachedPass(Struct, frozen=True, kw_only=True):
 
     entries: dict[str, str]
     """The test's signature, as computed before it ran."""
-    observed: dict[str, str] = {}
-    """The digests of the test's traced inputs and of its outputs."""
-    files_read: tuple[str, ...] = ()
-    """The host files that the test loaded or read. They are searched for names of environment variables."""
-    starts_programs: bool = False
-    variables: dict[str, str] = {}
-    """The inherited environment variables that the test could read."""
-    footprint: Footprint = Footprint(is_known=False)
+    footprint: Footprint
+    outputs: dict[str, str] = {}
+    """The digests of its declared outputs."""
     device: str = ""
     """The device's identity."""
     host_only: bool = False
@@ -66,23 +51,30 @@ class CachedPass(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     backend: str = ""
     cases: tuple[CaseResult, ...] = ()
+    caveat: str = ""
+    """What to say whenever the pass is shown."""
 
-    def as_upstream(self) -> UpstreamTest:
-        return UpstreamTest(fingerprint(self.entries | self.observed | self.variables), self.footprint)
+    def fingerprint(self) -> str:
+        """Return a hash of its inputs for the tests that follow it. Its own files may have random names."""
+        inputs, own = self.footprint.inputs, self.footprint.writes
+        return fingerprint(self.entries | {key: inputs[key] for key in inputs if key[1:] not in own})
 
 
 class TestRecord(Struct, frozen=True):
     """Everything that is stored about one test of one variant."""
 
     passes: dict[str, CachedPass] = {}
-    """The cached passes, by device name."""
+    """The cached passes by device name, with the latest last."""
     failed_on: tuple[str, ...] = ()
     seconds: float | None = None
-    uncacheable_reason: Reason | None = None
+    doubt: Reason | None = None
     """Why the last run was not cached, although the test did not fail."""
-    shared_outputs: tuple[str, ...] = ()
-    """The host files that the test wrote, and that tests outside its group were seen to read."""
-    shortcuts: Shortcuts = Shortcuts()
+    uncached_footprint: Footprint | None = None
+
+    @property
+    def footprint(self) -> Footprint | None:
+        """The footprint of its last run."""
+        return self.uncached_footprint or next((each.footprint for each in reversed(self.passes.values())), None)
 
 
 def _kind(variant: str) -> str:
@@ -107,43 +99,26 @@ class PassStore:
     def forget(self, name: str) -> None:
         self._store.remove(self._kind, name)
 
-    def drop_passes(self, name: str) -> None:
-        """Make a test run again, and keep the rest of its record."""
-        reason = Reason("other", "its files were removed, as another test must not see them")
-        self._store.write(self._kind, name, replace(self.read(name), passes={}, uncacheable_reason=reason))
+    def drop_pass(self, name: str, device: str, why: Reason) -> None:
+        """Take back the pass that a test has just recorded, and keep its footprint."""
+        record = self.read(name)
+        passes = {each: cached for each, cached in record.passes.items() if each != device}
+        self._store.write(self._kind, name, replace(record, passes=passes, doubt=why, uncached_footprint=record.footprint))
 
     def record(
-        self,
-        result: TestResult,
-        cached: CachedPass | None,
-        uncached: Reason | None,
-        devices: set[str],
-        shortcuts: Shortcuts | None,
+        self, result: TestResult, signed: CachedPass, *, is_cached: bool, doubt: Reason | None, devices: set[str]
     ) -> None:
         """Record a verdict, which replaces whatever was stored for these devices."""
         old = self.read(result.name)
         passes = [(device, each) for device, each in old.passes.items() if device not in devices]
         failed_on = [device for device in old.failed_on if device not in devices]
-        if cached:
-            passes.append((result.device, cached))
+        if is_cached:
+            passes.append((result.device, signed))
         elif result.status not in ("passed", "skipped"):
             failed_on.append(result.device)
-        shared = tuple(name for name in old.shared_outputs if (self._store.folder.parent / name).exists())
-        record = TestRecord(
-            dict(passes[-_MOST_DEVICES:]),
-            tuple(failed_on[-_MOST_DEVICES:]),
-            result.seconds,
-            uncached,
-            shared,
-            shortcuts or old.shortcuts,
-        )
+        footprint = None if is_cached else signed.footprint
+        record = TestRecord(dict(passes[-_MOST_DEVICES:]), tuple(failed_on[-_MOST_DEVICES:]), result.seconds, doubt, footprint)
         self._store.write(self._kind, result.name, record)
-
-    def note_shared_output(self, name: str, path: str) -> None:
-        """Record that another test reads a file that this test wrote, so that it reruns if the file is deleted."""
-        record = self.read(name)
-        if path not in record.shared_outputs:
-            self._store.write(self._kind, name, replace(record, shared_outputs=(*record.shared_outputs, path)))
 
     def remember(self, folders: Iterable[DataFolder]) -> None:
         """Store the entries behind each folder's fingerprint, so that `explain` can name the file that changed."""
@@ -152,13 +127,13 @@ class PassStore:
                 self._saved_folders.add(folder.fingerprint)
                 self._store.write(f"{self._kind}/folders.d", folder.key, (folder.fingerprint, folder.entries))
 
-    def explain(self, old: Mapping[str, str], new: Mapping[str, str], inputs: TestInputs) -> str:
-        """Return a short description of the differences between two signatures."""
-        folders = {each.key: each for each in inputs.folders if old.get(each.key, each.fingerprint) != each.fingerprint}
-        reasons = differences(*({k: v for k, v in side.items() if k not in folders} for side in (old, new)))
-        for key, folder in folders.items():
+    def explain(self, old: Mapping[str, str], new: Mapping[str, str], folders: Iterable[DataFolder]) -> list[str]:
+        """Describe each difference between two signatures."""
+        changed = {each.key: each for each in folders if old.get(each.key, each.fingerprint) != each.fingerprint}
+        reasons = differences(*({k: v for k, v in side.items() if k not in changed} for side in (old, new)))
+        for key, folder in changed.items():
             reasons += self._changes_in(folder, old[key])
-        return summarize(list(dict.fromkeys(reasons)))
+        return reasons
 
     def _changes_in(self, folder: DataFolder, old: str) -> list[str]:
         if (folder.key, old) not in self._folder_changes:

@@ -1,10 +1,12 @@
-"""Groups of tests that fixtures and DEPENDS tie together. Each group runs in one sandbox, on one device."""
+"""Groups of tests that fixtures and DEPENDS tie together. Each group runs in order, on one device."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from graphlib import CycleError, TopologicalSorter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.model.errors import UsageError, did_you_mean
@@ -16,9 +18,11 @@ class Dependencies(Struct, frozen=True):
     needs: set[str] = set()
     """The tests that must not fail."""
     reads: set[str] = set()
-    """The tests that must have run in the same sandbox. These include `needs`."""
+    """The tests that must run if this one does. These include `needs`."""
     follows: set[str] = set()
     """All the earlier tests. A cleanup also follows whichever users of its fixture run."""
+    previous: str = ""
+    """The test just before it in its group."""
 
 
 class TestGroup(Struct, frozen=True):
@@ -29,31 +33,16 @@ class TestGroup(Struct, frozen=True):
     dependencies: dict[str, Dependencies]
     brought: frozenset[str] = frozenset()
     """The tests that were not selected, but that a selected test needs."""
+    positions: dict[str, int] = {}
+    """Each test's place among all the selected ones, in the order of a serial run of CTest."""
 
     @classmethod
     def alone(cls, test: TestSpec) -> "TestGroup":
         return cls([test], {test.name: Dependencies()})
 
     @property
-    def runs_in_place(self) -> bool:
-        """Whether any of its tests is a host program, which runs among this host's real files."""
-        return any(test.on_host for test in self.tests)
-
-    def to_run(self, stale: Iterable[str], writers: Set[str] = frozenset()) -> list[TestSpec]:
-        """Return these tests, those whose files they read, and the cleanups of the fixtures that this sets up.
-
-        Any test may read the files of the `writers` that come before it.
-        """
-        names = set(stale)
-        while True:
-            started = {fixture for test in self.tests if test.name in names for fixture in test.sets_up}
-            more = {test.name for test in self.tests if started.intersection(test.cleans_up)}
-            more.update(*(self.dependencies[name].reads for name in names))
-            last = max((at for at, test in enumerate(self.tests) if test.name in names), default=0)
-            more.update(test.name for test in self.tests[:last] if test.name in writers)
-            if more <= names:
-                return [test for test in self.tests if test.name in names]
-            names |= more
+    def has_order(self) -> bool:
+        return len(self.tests) > 1
 
 
 def with_fixtures(tests: Mapping[str, TestSpec], names: Iterable[str]) -> set[str]:
@@ -78,18 +67,18 @@ def groups_of(tests: Mapping[str, TestSpec], names: set[str]) -> list[TestGroup]
     """Split the named tests into groups, each in running order."""
     taken = {name: test for name, test in tests.items() if name in names}
     dependencies = _dependencies(taken)
-    return [
-        TestGroup(
-            [taken[name] for name in _ordered(component, dependencies)],
-            {name: dependencies[name] for name in component},
-        )
-        for component in _joined(dependencies)
-    ]
+    positions = {name: at for at, name in enumerate(_in_ctest_order(taken, dependencies))}
+    groups = []
+    for component in joined({name: dependencies[name].follows for name in positions}):
+        pairs = itertools.pairwise(["", *component])
+        own = {name: replace(dependencies[name], previous=previous) for previous, name in pairs}
+        groups.append(TestGroup([taken[name] for name in own], own, positions={name: positions[name] for name in own}))
+    return groups
 
 
 def components(tests: Mapping[str, TestSpec]) -> list[list[str]]:
     """Return the sets of tests that would share a group if all were selected."""
-    return _joined(_dependencies(tests))
+    return joined({name: each.follows for name, each in _dependencies(tests).items()})
 
 
 def _dependencies(tests: Mapping[str, TestSpec]) -> dict[str, Dependencies]:
@@ -111,31 +100,37 @@ def _dependencies(tests: Mapping[str, TestSpec]) -> dict[str, Dependencies]:
     return dependencies
 
 
-def _joined(dependencies: Mapping[str, Dependencies]) -> list[list[str]]:
-    leaders = {name: name for name in dependencies}
+def joined(links: Mapping[str, Iterable[str]]) -> list[list[str]]:
+    """Return the sets of names that the links connect, each in the order of the keys."""
+    leaders = {name: name for name in links}
 
     def leader(name: str) -> str:
         while leaders[name] != name:
             leaders[name] = name = leaders[leaders[name]]
         return name
 
-    for name, dependency in dependencies.items():
-        for other in dependency.follows:
+    for name, others in links.items():
+        for other in others:
             leaders[leader(name)] = leader(other)
     groups = defaultdict(list)
-    for name in dependencies:
+    for name in links:
         groups[leader(name)].append(name)
     return list(groups.values())
 
 
-def _ordered(component: list[str], dependencies: Mapping[str, Dependencies]) -> list[str]:
-    if len(component) == 1:
-        return component
-    sorter = TopologicalSorter(dict.fromkeys(component, ()))  # where the order is free, it stays CTest's
-    for name in component:
-        sorter.add(name, *sorted(dependencies[name].follows))
+def _in_ctest_order(tests: Mapping[str, TestSpec], dependencies: Mapping[str, Dependencies]) -> list[str]:
+    """Order the tests as a serial run of CTest does: by COST, each with what it depends on just before it."""
     try:
-        return list(sorter.static_order())
+        TopologicalSorter({name: each.follows for name, each in dependencies.items() if each.follows}).prepare()
     except CycleError as error:
         cycle = " -> ".join(error.args[1])
         raise UsageError(f"these tests wait for one another: {cycle}", "fix DEPENDS or the fixtures") from None
+    numbers = {name: at for at, name in enumerate(tests)}
+    ordered: dict[str, None] = {}
+    stack = sorted(tests, key=lambda name: -tests[name].cost)[::-1]
+    while stack:
+        if waiting := [name for name in dependencies[stack[-1]].follows if name not in ordered]:
+            stack += sorted(waiting, key=numbers.__getitem__, reverse=True)
+        else:
+            ordered.setdefault(stack.pop())
+    return list(ordered)

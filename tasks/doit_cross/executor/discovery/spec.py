@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from doit_cross.api import Evidence
+from doit_cross.model.device import DeviceInfo
 
 NOT_BUILT = "_NOT_BUILT"
 """The suffix of the placeholder test that CMake lists for a gtest program until it is built."""
@@ -29,8 +30,8 @@ class TestSpec(Struct, frozen=True, kw_only=True):
     name: str
     argv: tuple[str, ...]
     cwd: str
-    on_host: bool = False
-    """True if its command is a host program, which runs here and in place."""
+    is_script: bool = False
+    """True if its command is a host program, such as a shell."""
     emulator: tuple[str, ...] = ()
     """The qemu command that the test itself puts before its program."""
     env: dict[str, str] = {}
@@ -60,7 +61,13 @@ class TestSpec(Struct, frozen=True, kw_only=True):
     libraries: tuple[str, ...] = ()
     outputs: dict[str, str] = {}
     """The path that the test writes for each output, keyed by the output's destination on this host."""
+    is_bare: bool = False
+    """True if it runs in a new folder with only its own files, on this host too."""
     is_isolated: bool = False
     """True if it gets only its data and the files that it names. No library is looked for on its behalf."""
     generates: bool = False
     """True if its outputs are sources for the build, as in `[gen_code]`."""
+
+    def needs_sandbox(self, info: DeviceInfo) -> bool:
+        """Return whether it runs among copies on this device, and not in the real folders."""
+        return not self.is_script and (self.is_bare or not info.sees_host_files)

@@ -43,8 +43,7 @@ class TestList:
         self.tests: dict[str, TestSpec] = {}
         self.unbuilt: set[str] = set()
         """The artifacts and generated files that this run does not build. A clean run would not have them."""
-        self.positions: dict[str, int] = {}
-        """The position of each selected test's group in CTest's order."""
+        self.selected: set[str] = set()
         for entry in listing.entries:
             names = (entry.name if number == 1 else f"{entry.name} ({number})" for number in count(1))
             self._add(
@@ -71,7 +70,7 @@ class TestList:
         self, groups: Sequence[Sequence[TestSpec]], targets: Iterable[str], generated: Mapping[str, list[str]]
     ) -> None:
         """Record which tests this run selects, and which targets it builds besides their programs."""
-        self.positions = {test.name: position for position, group in enumerate(groups) for test in group}
+        self.selected = {test.name for group in groups for test in group}
         wanted = {"all" if name in ("install", "package") else name for name in targets}
         if wanted <= {"all", *self.codemodel.targets}:  # else one is the build tool's own, and may bring anything
             wanted.update(name for group in groups for test in group for name in self.targets_behind(test))
@@ -80,10 +79,6 @@ class TestList:
             built = self.codemodel.built_by([*wanted, *self.discovering])
             self.unbuilt = {path for path, name in self.target_of.items() if name not in built}
             self.unbuilt.update(path for path, names in generated.items() if built.isdisjoint(names))
-
-    def runs_before(self, first: str, second: str) -> bool:
-        """Return whether both tests are selected, and the first one's group comes before the second one's."""
-        return first in self.positions and self.positions[first] < self.positions.get(second, -1)
 
     def add_program_as_test(self, name: str) -> bool:
         """Add a test for a program that a list file names and CTest does not know. Return whether the test exists."""
@@ -132,13 +127,13 @@ class TestList:
         # A test's own section wins over any glob's.
         for key in sorted((key for key in sections if matches(entry.name, [key])), key=entry.name.__eq__):
             test = self._configured(test, sections[key])
-        on_host = not self.is_for_target(test.argv[0])
+        is_script = not self.is_for_target(test.argv[0])
         additions = self.build.additions
         evidence = tuple(each for each in additions.evidence if matches(test.name, each.tests))
-        if on_host or evidence or additions.forbidden:
+        if is_script or evidence or additions.forbidden:
             rules = replace(test.rules, evidence=evidence, forbidden=additions.forbidden)
-            test = replace(test, on_host=on_host, rules=rules)
-        if additions.env and (not on_host or self.build.variant.is_host):  # else the launcher adds them
+            test = replace(test, is_script=is_script, rules=rules)
+        if additions.env and (not is_script or self.build.variant.is_host):  # else the launcher adds them
             test = replace(test, env={**additions.env, **test.env})
         self.tests[test.name] = test
 

@@ -43,6 +43,7 @@ class DataFilter:
         self._hidden = hidden
         self._ours = {str(build.root / each) for each in (DIST, HOST_TOOLS, COVERAGE, f"build/{COMPILE_COMMANDS}")}
         self._outputs = outputs
+        self._test_programs = {test.argv[0] for test in test_list.tests.values()}.intersection(test_list.target_of)
 
     def contents(self, folder: str, *, is_named: bool) -> FolderContents:
         """Return the data below a folder.
@@ -63,6 +64,10 @@ class DataFilter:
         is_the_builds = is_within(folder, self._build) and _BUILD_FILES.fullmatch(name)
         return bool(is_the_builds or path in self._ours or (folder == self._root and _OURS.fullmatch(name)))
 
+    def is_listed(self, path: str) -> bool:
+        """Return whether a test that lists a folder is given this file. Other tests' programs would cost too much."""
+        return not (self.is_bookkeeping(path) or path in self._test_programs)
+
     def _descend(self, folder: str, parents: tuple[str, ...], found: FolderContents, keeps: tuple[bool, bool]) -> None:
         try:
             with os.scandir(folder) as listing:
@@ -78,7 +83,7 @@ class DataFilter:
             path = entry.path
             if (in_build and _BUILD_FILES.fullmatch(name)) or (folder == self._root and _OURS.fullmatch(name)):
                 continue
-            if entry.is_dir():
+            if os.path.isdir(path) if entry.is_symlink() else entry.is_dir():  # a link may lead to itself
                 real = os.path.realpath(path) if entry.is_symlink() else f"{parents[-1]}/{name}"
                 is_cycle = any(is_within(parent, real) for parent in parents)
                 if not (is_cycle or path in self._ours or path in self._outputs):
@@ -86,7 +91,7 @@ class DataFilter:
             elif (
                 path in self._hidden
                 or path in self._ours
-                or not entry.is_file()
+                or not (os.path.isfile(path) if entry.is_symlink() else entry.is_file())
                 or (entry.is_symlink() and os.path.realpath(path) in self._unbuilt)
             ):
                 continue

@@ -1,95 +1,70 @@
 """Bringing what tests wrote from a sandbox to this host."""
 
+import contextlib
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from msgspec import Struct
-
 from doit_cross.devices.base import Sandbox
+from doit_cross.executor.context import BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.inputs.layout import sandbox_spec
-from doit_cross.model.errors import Unavailable
+from doit_cross.executor.watch import TestWatch
+from doit_cross.model.errors import Failed, Unavailable
+from doit_cross.system.digests import ABSENT
 from doit_cross.system.files import display_path, is_within
+from doit_cross.system.leftovers import NO_TEST, Leftover, Leftovers
 from doit_cross.system.ownership import protecting, remove_if_ours, report_left_files
-from doit_cross.system.test_outputs import NO_TEST, TestOutputs
 
 
-class HostChanges(Struct):
-    """The changes that the tests of one group have made to this host's files."""
-
-    made: set[str] = set()
-    blocked: set[str] = set()
-    """A user's files that a test changed in its sandbox, and that were left as they are here."""
-
-
-def pull_outputs(
-    collector: InputCollector, inputs: TestInputs, sandbox: Sandbox, changes: HostChanges
-) -> tuple[list[str], list[str]]:
-    """Return the files that the test's outputs consist of, and the outputs that it did not write."""
-    context = collector.context
-    test, missing = inputs.test, []
-    arrived: list[str] = []
+def pull_outputs(context: BuildContext, test: TestSpec, sandbox: Sandbox, watch: TestWatch) -> list[str]:
+    """Bring a test's declared outputs here. Return those that it did not write."""
+    missing = []
     for dest, written in test.outputs.items():
-        in_place = test.on_host or (inputs.sees_host_files and not context.path_map.is_inside(written))
-        with _scratch(collector) as scratch:
-            copy = Path(written if in_place else f"{scratch}/pulled")
-            if not (copy.exists() if in_place else sandbox.pull(context.path_map.in_sandbox(written), copy)):
+        with _pulled(context, sandbox, written) as copy:
+            if not os.path.exists(copy):
                 missing.append(display_path(written, context.root))
-            files = dict(_files(str(copy), dest))
-            if str(copy) != dest:
-                changes.blocked |= _copy_to_host(collector, test, files, [])
-            arrived += files
-    changes.made.update(arrived)
-    return arrived, missing
+            _install(context, test, dict(_files(copy, dest)), watch)
+    return missing
 
 
-def is_in_sandbox(collector: InputCollector, sandbox: Sandbox, path: str) -> bool:
-    context = collector.context
-    with _scratch(collector) as scratch:
-        return sandbox.pull(context.path_map.in_sandbox(path), Path(scratch, "pulled"))
+def is_in_sandbox(context: BuildContext, sandbox: Sandbox, path: str) -> bool:
+    with _pulled(context, sandbox, path) as copy:
+        return os.path.exists(copy)
 
 
-def sync_to_host(
-    collector: InputCollector, all_inputs: Sequence[TestInputs], sandbox: Sandbox, changes: HostChanges
-) -> None:
-    """Copy the changes that tests made in their sandbox to this host, for a host program that follows them."""
-    context = collector.context
-    path_map, test, session = context.path_map, all_inputs[0].test, context.session
-    outputs = session.service(TestOutputs)
-    named = {
-        path
-        for inputs in all_inputs
-        for path in (*inputs.needed_folders, *inputs.files, *(f.path for f in inputs.folders))
-    }
-    named = set(filter(path_map.is_inside, named))
+def sync_to_host(collector: InputCollector, all_inputs: Sequence[TestInputs], sandbox: Sandbox, watch: TestWatch) -> None:
+    """Repeat here what tests changed in their sandbox, for a script that follows them. The journal undoes it later."""
+    context, digests = collector.context, collector.context.session.digests
+    named = {path for each in all_inputs for path in (*each.needed_folders, *each.files, *(f.path for f in each.folders))}
+    named = set(filter(context.paths.is_inside, named))
     staged = sandbox_spec(collector, all_inputs).by_source()
-    # A group may change any file that it has just created, wherever that is.
-    own = sorted(changes.made & outputs.from_this_run)
     for top in (path for path in named if not any(path != other and is_within(path, other) for other in named)):
-        with _scratch(collector) as scratch:
-            sandbox.pull(path_map.in_sandbox(top), Path(scratch, "pulled"))
-            found = dict(_files(f"{scratch}/pulled", top))
-            folders = (top + folder.removeprefix(f"{scratch}/pulled") for folder, _, _ in os.walk(f"{scratch}/pulled"))
-            new_folders = [path for path in folders if not os.path.exists(path)]
-            for path in new_folders:
-                os.makedirs(path)
-            outputs.add(test.name, new_folders)
-            changed = {path: source for path, source in found.items() if session.digests.of(source) != staged.get(path)}
-            changes.blocked |= _copy_to_host(collector, test, changed, own)
-        changes.made.update(new_folders, changed)
-        deleted = [path for path in changes.made.intersection(staged).difference(found) if is_within(path, top)]
-        changes.blocked.update(outputs.remove(deleted, [*context.output_areas, *own]))
+        with _pulled(context, sandbox, top) as copy:
+            for folder in (top + folder.removeprefix(copy) for folder, _, _ in os.walk(copy)):
+                _make_folder(folder, watch)
+            found = dict(_files(copy, top))
+            changed = [path for path, source in found.items() if digests.of(source) != staged.get(path)]
+            deleted = [path for path in staged if is_within(path, top) and path not in found]
+            for path in (*changed, *deleted):
+                is_edited = path in staged and digests.of(path) not in (staged[path], ABSENT)
+                if is_edited or not context.paths.is_inside(context.paths.resolved(path, follow=False)):
+                    name = display_path(path, context.root)
+                    raise Failed(f"it changed {name} on the device, and the file here must stay as it is")
+                _replace(path, found.get(path), watch)
 
 
-def _scratch(collector: InputCollector) -> tempfile.TemporaryDirectory[str]:
-    context = collector.context
+@contextlib.contextmanager
+def _pulled(context: BuildContext, sandbox: Sandbox, path: str) -> Iterator[str]:
+    """Yield the path of a copy of what the sandbox has in a host path's place. It may not exist."""
     folder = context.session.state / "work"
     folder.mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(prefix="pull.", dir=folder, ignore_cleanup_errors=True)
+    with tempfile.TemporaryDirectory(prefix="pull.", dir=folder, ignore_cleanup_errors=True) as scratch:
+        sandbox.pull(context.path_map.in_sandbox(path), Path(scratch, "pulled"))
+        yield f"{scratch}/pulled"
 
 
 def _files(source: str, dest: str) -> Iterator[tuple[str, str]]:
@@ -101,35 +76,44 @@ def _files(source: str, dest: str) -> Iterator[tuple[str, str]]:
         yield from ((dest + path.removeprefix(source), path) for path in paths)
 
 
-def _copy_to_host(collector: InputCollector, test: TestSpec, files: Mapping[str, str], own: Sequence[str]) -> set[str]:
-    """Copy each file to its destination, unless a user's file is in the way. Return the blocked destinations.
+def _install(context: BuildContext, test: TestSpec, files: Mapping[str, str], watch: TestWatch) -> None:
+    """Copy outputs to their destinations, unless a user's file is in the way.
 
     A file that already has the right bytes keeps its mtime, so that nothing is rebuilt.
     """
-    context = collector.context
-    session, outputs = context.session, context.session.service(TestOutputs)
-    differing = [path for path, source in files.items() if session.digests.of(source) != session.digests.of(path)]
-    made = outputs.digests_when_made(filter(os.path.lexists, differing))
-    was_data = {path for path in made.keys() - outputs.paths() if not context.is_output(path)}
-    in_build = {path: made.pop(path) for path in list(made) if context.is_in_build_folder(path)}
+    session, leftovers = context.session, context.session.service(Leftovers)
+    digests = {path: session.digests.of(source) for path, source in files.items()}
+    differing = [path for path in files if digests[path] != session.digests.of(path)]
+    made = leftovers.digests_when_made(filter(os.path.lexists, differing))
+    in_build = {path: made.pop(path) for path in list(made) if context.paths.is_in_build_folder(path)}
     left = remove_if_ours(session, in_build, [context.build.folder], set_aside=True)
     if not test.generates:
-        left |= remove_if_ours(session, made, [*context.output_areas, *own])
+        left |= remove_if_ours(session, made, context.output_areas)
     report_left_files(session, left, f"what {test.name} wrote was not copied there")
-    if left and test.generates:
-        raise Unavailable(
-            f"{display_path(min(left), context.root)} is in the way of {test.name}", "move it, or change pull"
-        )
+    if left and (test.generates or watch.has_journal):  # else a step or a script would go on with the wrong file
+        raise Unavailable(f"{display_path(min(left), context.root)} is in the way of {test.name}", "move it")
     with protecting(session, made if test.generates else {}):
-        for path in differing:
-            if path not in left:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                partial = f"{path}.{os.getpid()}.partial"
-                shutil.copy(files[path], partial)
-                os.replace(partial, path)
-    if test.generates:
-        outputs.add(NO_TEST, files)
-    else:
-        outputs.add(NO_TEST, was_data - left.keys())
-        outputs.add(test.name, {*differing, *filter(context.is_output, files)} - was_data - left.keys())
-    return set(left)
+        for path in (path for path in differing if path not in left):
+            _replace(path, files[path], watch)
+    owner, is_in_build = NO_TEST if test.generates else test.name, context.paths.is_in_build_folder
+    leftovers.add({path: Leftover(owner, digests[path], is_in_build(path)) for path in files.keys() - left})
+
+
+def _make_folder(folder: str, watch: TestWatch) -> None:
+    if not os.path.lexists(folder):
+        _make_folder(os.path.dirname(folder), watch)
+        watch.announce("W", folder)
+        os.mkdir(folder)
+
+
+def _replace(path: str, source: str | None, watch: TestWatch) -> None:
+    """Replace a file by a copy of `source`, or delete it. A link is replaced, and not followed."""
+    if source is None:
+        watch.announce("D", path)
+        Path(path).unlink(missing_ok=True)
+        return
+    _make_folder(os.path.dirname(path), watch)
+    watch.announce("W", path)
+    partial = f"{path}.{os.getpid()}.partial"
+    shutil.copy(source, partial)
+    os.replace(partial, path)

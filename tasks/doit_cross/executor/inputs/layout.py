@@ -6,21 +6,15 @@ from collections.abc import Sequence
 from sys import intern
 
 from doit_cross.devices.base import MANY_FILES, SandboxSpec, SharedData, StagedFile
+from doit_cross.executor.context import BuildContext
 from doit_cross.executor.inputs.collect import DataFolder, InputCollector, TestInputs
-from doit_cross.executor.inputs.path_map import PathMapper
+from doit_cross.executor.inputs.path_map import PATH_LIBRARY, TEMP_FOLDER, PathMapper
 from doit_cross.executor.results import RESULTS_FOLDER
 from doit_cross.system.digests import ABSENT
 from doit_cross.system.files import is_within
 
-TEMP_FOLDER = "tmp"
-SPARE_LIBRARIES = "lib"
-"""The sandbox folder in which the loader looks last."""
-PATH_LIBRARY = f"{SPARE_LIBRARIES}/libdoit-cross-paths.so"
 
-
-def sandbox_spec(
-    collector: InputCollector, all_inputs: Sequence[TestInputs], without: DataFolder | None = None
-) -> SandboxSpec:
+def sandbox_spec(collector: InputCollector, all_inputs: Sequence[TestInputs]) -> SandboxSpec:
     """Return the contents of a sandbox that serves all of these tests."""
     context, path_map = collector.context, collector.context.path_map
     inside, moved = path_map.is_inside, path_map.in_sandbox
@@ -28,31 +22,32 @@ def sandbox_spec(
     folders: set[str] = set()
     large: dict[DataFolder, None] = {}
     for inputs in all_inputs:
-        everything = not inputs.sees_host_files
-        folders.update([TEMP_FOLDER, *[RESULTS_FOLDER] * context.has_results] * everything)
-        if everything and (library := collector.path_library):
+        if inputs.is_remote:
+            folders.update([TEMP_FOLDER, RESULTS_FOLDER] if context.has_results else [TEMP_FOLDER])
+        if inputs.is_remote and (library := collector.path_library):
             files[library] = StagedFile(PATH_LIBRARY, library, collector.digest(library), "library")
             # glibc's loader looks only once for a folder, so it must be there before a library is asked for.
-            folders.update(map(moved, ("/tmp", *collector.library_folders)))
-        for folder in (each for each in inputs.folders if each is not without and (everything or inside(each.path))):
+            folders.update(map(moved, ("/tmp", *_library_folders(context))))
+        for folder in inputs.folders:
             if len(folder.files) > MANY_FILES:
                 large[folder] = None
             else:
                 files |= _staged(path_map, folder)
                 folders.update(map(moved, folder.folders))
-        folders.update(moved(path) for path in inputs.needed_folders if everything or inside(path))
+        folders.update(map(moved, inputs.needed_folders))
     for inputs in all_inputs:
         for path, role in inputs.files.items():
-            if (digest := collector.digest(path)) != ABSENT and (inside(path) or not inputs.sees_host_files):
+            if (digest := collector.digest(path)) != ABSENT and (inputs.is_remote or role == "data" or inside(path)):
                 files[path] = StagedFile(moved(path), path, digest, role)
-    for inputs in (each for each in all_inputs if each.is_beside_build):
-        for path in filter(inside, [*inputs.files, *(path for each in inputs.folders for path in each.files)]):
-            place = moved(os.path.dirname(context.build.folder) + path.removeprefix(context.root))
-            if not is_within(place, moved(str(context.build.folder))):
-                files[place] = StagedFile(place, path, collector.digest(path), "data")
     shared = _shared(path_map, tuple(large)) if large else None
     own = (file for file in files.values() if not (shared and shared.files.get(file.path) == file))
     return SandboxSpec(tuple(own), tuple(sorted(folders)), shared)
+
+
+@functools.lru_cache(8)
+def _library_folders(context: BuildContext) -> set[str]:
+    libraries = (path for path in context.test_list.target_of if ".so" in os.path.basename(path))
+    return set(filter(os.path.isdir, map(os.path.dirname, libraries)))
 
 
 @functools.lru_cache(64)

@@ -8,6 +8,11 @@ from typing import NamedTuple
 from doit_cross.config.resolved import Build
 from doit_cross.system.files import is_within
 
+TEMP_FOLDER = "tmp"
+SPARE_LIBRARIES = "lib"
+"""The sandbox folder in which the loader looks last."""
+PATH_LIBRARY = f"{SPARE_LIBRARIES}/libdoit-cross-paths.so"
+
 _ENDS = re.compile(r"""[\s:;,"'=)\]}>|&]|$""")
 _START = re.compile(r"""(?:^-[A-Za-z]|^|[\s:;,"'=(\[{<>@]|file://)(?=/[^/])""")
 _LONGEST_PATH = 4096
@@ -52,11 +57,6 @@ class PathMapper:
         """Return a host path's location, relative to the sandbox."""
         return f"project{path.removeprefix(self._anchor)}" if self.is_inside(path) else f"host{path}".rstrip("/")
 
-    def on_host(self, in_sandbox: str) -> str | None:
-        """Return the project path for a sandbox path, or None if it is outside the project."""
-        top, slash, rest = in_sandbox.partition("/")
-        return path if top == "project" and self.is_inside(path := self._anchor + slash + rest) else None
-
     def from_sandbox(self, in_sandbox: str) -> str | None:
         """Return the host path that a sandbox path stands for, inside the project or not."""
         top, _, rest = in_sandbox.partition("/")
@@ -93,13 +93,13 @@ class PathMapper:
                         return [PathReference(start, len(arg), path, True)]
         return found
 
-    def rewritten(self, arg: str, references: Iterable[PathReference], sandbox: str, *, sees_host_files: bool) -> str:
+    def rewritten(self, arg: str, references: Iterable[PathReference], sandbox: str) -> str:
         """Return the argument with its host paths replaced by the paths that the test will see."""
         for start, end, path, _ in sorted(references, reverse=True):
             is_relative = not arg.startswith("/", start)
             if self.is_inside(path) and is_relative:
                 continue
-            moved = path if sees_host_files and not self.is_inside(path) else f"{sandbox}/{self.in_sandbox(path)}"
+            moved = f"{sandbox}/{self.in_sandbox(path)}"
             arg = f"{arg[:start]}{moved}{'/' * arg.endswith('/', start, end)}{arg[end:]}"
         return arg
 

@@ -1,5 +1,5 @@
 """The launcher, which runs on the chosen device each target program that a script or another program starts.
 
-native/hook.c turns such a start into a request, `client.py` receives it, and `server.py` decides where it runs.
-On a phone or board, `on_device.py` runs it, and `shared_files.py` sends the files that it looks for.
+The preloaded library turns such a start into a request, and `server.py` decides where it runs. On a phone or board,
+`on_device.py` runs it, and `shared_files.py` sends the files that it looks for.
 """

@@ -11,61 +11,60 @@ from doit_cross.devices.base import GrowingSandbox, SandboxSpec
 from doit_cross.devices.sandbox_dirs import FOLDER as FOLDER_KEY
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
-from doit_cross.executor.launcher.shared_files import Request, SharedFiles
+from doit_cross.executor.launcher.shared_files import Note, Question, SharedFiles
 from doit_cross.system.digests import ABSENT, SPECIAL
 from doit_cross.system.files import changed_since, display_path, is_within
 from doit_cross.system.ownership import NOT_MADE, keep_copy, protecting, remove_if_ours, report_left_files
-from doit_cross.system.tracing import FileAccesses
+from doit_cross.executor.watch import TestWatch
 
 
 class ScriptFiles(SharedFiles):
     """The files of a script's programs. They see the host's files as those are now, and their changes come back."""
 
-    def __init__(self, collector: InputCollector, sandbox: GrowingSandbox, spec: SandboxSpec, began_ns: int) -> None:
+    def __init__(self, collector: InputCollector, sandbox: GrowingSandbox, spec: SandboxSpec, watch: TestWatch | None) -> None:
         super().__init__(collector, sandbox, spec)
-        self.folders = {"/tmp"}
-        """The folders outside the project in which the script works."""
-        self._began_ns = began_ns
+        self.script_folders = {"/tmp"}
+        self._watch = watch
         self._in_step = sandbox.snapshot()
         """The stat key of each path in the sandbox, from when it was last the same as on the host."""
         self._last_seen: dict[str, str] = {}
-        self._program_began_ns = began_ns
+        self._program_began_ns = 0
         self.conflicts: list[str] = []
         """The files that changed both here and on the device, and were left as they are here."""
         self._pulled: dict[str, str] = {}
         """The digest of each file that came back, by its real path."""
 
-    def answer(self, test: TestSpec, accesses: FileAccesses, question: str) -> str:
+    def answer(self, test: TestSpec, note: Note, text: str) -> str:
         """Send what a question asks for. No path is settled, since the script may still create it."""
-        answer = super().answer(test, accesses, question)
-        return answer if question.startswith("C") else ""
+        answer = super().answer(test, note, text)
+        return answer if text.startswith("C") else ""
 
-    def prepare(self, request: Request, paths: Iterable[str], libraries: Iterable[str], folders: Iterable[str]) -> None:
+    def prepare(self, asked: Question, paths: Iterable[str], libraries: Iterable[str], folders: Iterable[str]) -> None:
         """Bring the script's changes into the sandbox, and add these files and folders."""
         with self._lock:
             self._program_began_ns = time.time_ns()
             self._refresh()
             for library in libraries:
                 if (place := self._path_map.in_sandbox(library)) not in self._sent:
-                    self._send(place, library, self._digest(request, library))
-                request.accesses.read.add(library)
+                    self._send(place, library, self._digest(asked, library))
+                asked.note("X", library)
             for path in paths:
-                self._path(request, "F", self._path_map.in_sandbox(path))
+                self._path(asked, "F", self._path_map.in_sandbox(path))
             for folder in folders:
-                found = self._collector.filter.contents(folder, is_named=False)
+                found = self.collector.filter.contents(folder, is_named=False)
                 for path in (*found.folders, *found.files):
-                    self._offer(request, path)
+                    self._offer(asked, path)
             self._flush()
 
-    def send_file(self, request: Request, path: str) -> str | None:
+    def send_file(self, asked: Question, path: str) -> str | None:
         """Send one more file, and return its path on the device, or None if it is not one that is shared."""
         place = self._path_map.in_sandbox(path)
         with self._lock:
-            self._path(request, "F", place)
+            self._path(asked, "F", place)
             self._flush()
             return f"{self.sandbox.path}/{place}" if place in self._in_step else None
 
-    def bring_back(self, accesses: FileAccesses, *, only_settled: bool = False) -> None:
+    def bring_back(self, *, only_settled: bool = False) -> None:
         """Apply the sandbox's changes to the host. `only_settled` leaves a file that is still changing."""
         with self._lock:
             now, earlier = self.sandbox.snapshot(), self._last_seen
@@ -74,18 +73,17 @@ class ScriptFiles(SharedFiles):
             changed -= {place for place in changed if only_settled and now[place] != earlier.get(place)}
             # A file that has become a folder, or the reverse, must go first.
             retyped = {p for p in changed & self._in_step.keys() if FOLDER_KEY in (now[p], self._in_step[p])}
-            self._delete(accesses, retyped | (self._in_step.keys() - now.keys()), is_final=not only_settled)
+            self._delete(retyped | (self._in_step.keys() - now.keys()), is_final=not only_settled)
             for place in sorted(changed):
                 self._in_step[place] = now[place]
                 if (path := self._on_host(place)) and self._pull(place, path, is_folder=now[place] == FOLDER_KEY):
-                    accesses.written.add(path)
                     self._sent[place] = self._context.session.digests.of(path)
 
-    def _digest(self, request: Request, path: str) -> str:
+    def _digest(self, asked: Question, path: str) -> str:
         return self._context.session.digests.of(path)
 
     def _is_shared(self, path: str) -> bool:
-        return any(is_within(path, folder) for folder in self.folders) or super()._is_shared(path)
+        return any(is_within(path, folder) for folder in self.script_folders) or super()._is_shared(path)
 
     def _is_listed(self, path: str) -> bool:
         return os.path.dirname(path) != "/tmp" and not is_within(path, self._context.session.state)
@@ -110,15 +108,20 @@ class ScriptFiles(SharedFiles):
             self._in_step.pop(place, None)
 
     def _is_users(self, path: str) -> bool:
-        """Return whether a real path is a file that neither the build nor this test made."""
+        """Return whether a real path is a user's file, of which a copy must be kept."""
         if not os.path.isfile(path) or self._pulled.get(path) == self._context.session.digests.of(path):
             return False
+        paths, watch = self._context.paths, self._watch
+        named = paths.respelled(path)
         if os.stat(path).st_nlink > 1:
             return True
-        named = self._context.respelled(path)
-        if self._path_map.is_inside(named):
-            return not self._context.is_in_build_folder(named)
-        return not changed_since(path, self._began_ns)
+        if watch and watch.has_journal and (paths.is_inside(named) or watch.has_created(named)):
+            return False  # the journal keeps what a test overwrites in the project
+        return not paths.is_in_build_folder(named)
+
+    def _announce(self, letter: str, path: str) -> None:
+        if self._watch:
+            self._watch.announce(letter, path)
 
     def _has_changed_here(self, place: str, path: str) -> bool:
         """Return whether a file is no longer the one that the program was given, or that it set out to replace."""
@@ -131,7 +134,9 @@ class ScriptFiles(SharedFiles):
         session = self._context.session
         if is_folder:
             is_new = not os.path.isdir(path)
-            os.makedirs(path, exist_ok=True)
+            if is_new:
+                self._announce("W", path)
+                os.makedirs(path, exist_ok=True)
             return is_new
         with tempfile.TemporaryDirectory(dir=session.state) as scratch:
             pulled = Path(scratch, "pulled")
@@ -143,6 +148,7 @@ class ScriptFiles(SharedFiles):
                 keep_copy(session, path, pulled, "changed here while a program wrote it on the device, whose version")
                 return False
             # It is written in place, as the program would have done here. A user's old content is kept.
+            self._announce("W", path)
             with protecting(session, {path: NOT_MADE} if self._is_users(path) else {}):
                 shutil.copyfile(pulled, path)
                 if os.access(pulled, os.X_OK):
@@ -150,7 +156,7 @@ class ScriptFiles(SharedFiles):
         self._pulled[path] = session.digests.of(path)
         return True
 
-    def _delete(self, accesses: FileAccesses, places: set[str], *, is_final: bool) -> None:
+    def _delete(self, places: set[str], *, is_final: bool) -> None:
         """Delete what is gone from the sandbox. A link went there as a folder, and only the link is deleted here."""
         paths = {place: path for place in places if (path := self._on_host(place))}
         below_links = tuple(f"{path}/" for path in paths.values() if os.path.islink(path))
@@ -158,13 +164,14 @@ class ScriptFiles(SharedFiles):
         for place in places:
             path = paths.get(place, "")
             real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-            if path and not is_final and self._context.respelled(real) != path:
+            if path and not is_final and self._context.paths.respelled(real) != path:
                 continue  # the link may be deleted next
             del self._in_step[place]
             digest = self._sent.pop(place, ABSENT)
             if path and digest != ABSENT and not path.startswith(below_links):
                 made[real] = NOT_MADE if self._is_users(real) and not os.path.islink(real) else digest
+        for path in made:
+            self._announce("D", path)
         session = self._context.session
         left = remove_if_ours(session, made, map(os.path.dirname, made), set_aside=True) if made else {}
         report_left_files(session, left, "a program deleted it only on the device")
-        accesses.written.update(map(self._context.respelled, made.keys() - left.keys()))

@@ -5,28 +5,27 @@ import os
 import signal
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from doit_cross.devices.base import Device, Launch
+from doit_cross.devices.base import Device, Launch, ProcessExit
 from doit_cross.devices.helpers import Helpers
-from doit_cross.devices.launcher.client import Client, peer_of
-from doit_cross.devices.local import NoDevice
+from doit_cross.devices.host import NoDevice
+from doit_cross.devices.launcher.client import Client, user_of
 from doit_cross.elf.binary import MACHINES, machine_number
-from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.spec import TestSpec
-from doit_cross.executor.inputs.collect import LIBRARY_PATH, TestInputs
-from doit_cross.executor.inputs.launch import for_sanitizers, under_qemu, with_results
-from doit_cross.executor.inputs.marks import CHECKS_LEAKS
+from doit_cross.executor.inputs.collect import InputCollector, TestInputs
+from doit_cross.executor.places import DevicePlace, HostPlace
+from doit_cross.executor.watch import TestWatch
 from doit_cross.model.errors import Unavailable
 from doit_cross.model.variant import ABIS
-from doit_cross.observe.library import INSTALL_COMPILER
+from doit_cross.observe.logs import ObservedJob
+from doit_cross.observe.watcher import HostTools
+from doit_cross.system.c_programs import INSTALL_COMPILER, plain_path
 from doit_cross.system.files import display_path
-from doit_cross.system.tracing import FileAccesses
 
 if TYPE_CHECKING:
     from doit_cross.executor.launcher.on_device import DeviceLauncher
@@ -38,38 +37,42 @@ class Launcher:
     """Starts the target programs of one attempt at a test: a script's anywhere, and a program's children under qemu."""
 
     def __init__(
-        self, cache: ResultCache, inputs: TestInputs, device: Device, on_bytes: Callable[[int], None], log: Path
+        self,
+        collector: InputCollector,
+        test: TestSpec,
+        device: Device,
+        on_bytes: Callable[[int], None],
+        watch: TestWatch | None,
+        log: Path,
     ) -> None:
         self.has_started_target = False
-        is_searched = inputs.test.on_host and (inputs.test.rules.evidence or inputs.test.rules.forbidden)
+        is_searched = test.is_script and (test.rules.evidence or test.rules.forbidden)
         self.output_copy = log.with_suffix(".programs") if is_searched else None
         """A file with all that the programs printed, which a script may hide. The plugins' patterns apply to it."""
-        self.on_device: DeviceLauncher | None = None
-        self._cache, self._context, self._test = cache, cache.context, inputs.test
-        self._device, self._on_bytes = device, on_bytes
-        self._helpers = cache.session.service(Helpers)
+        self._collector, self._context, self._test = collector, collector.context, test
+        self._device, self._on_bytes, self._watch = device, on_bytes, watch
+        self._on_device: DeviceLauncher | None = None
         self._machine = MACHINES[ABIS[self._context.build.variant.abi].elf_machine]
-        self._hook = ""
-        self._began_ns = time.time_ns()
+        self._is_serving = False
         self._passed_on: set[str] = set()
         """The qemu programs that were started with no target program."""
         self._error: BaseException | None = None
         self._lock = threading.Lock()
 
     @property
-    def accesses(self) -> dict[int, FileAccesses]:
-        """The host files that each program on a phone or board used, by the process id of its client."""
-        return self.on_device.accesses if self.on_device else {}
+    def device_place(self) -> DevicePlace | None:
+        """The sandbox in which programs ran on a phone or board."""
+        return self._on_device.place if self._on_device else None
 
     @contextlib.contextmanager
     def serving(self, launch: Launch) -> Iterator[Launch]:
-        """Yield the launch with the hook in it, and serve requests until the context ends."""
-        build = self._context.build
-        client, hook = (self._helpers.plain_path(each, build) for each in ("client", "host hook"))
-        if not (client and hook):
+        """Yield the launch with the library's settings in it, and serve requests until the context ends."""
+        session, build = self._context.session, self._context.build
+        library = session.service(HostTools).library
+        if not (client := library and session.service(Helpers).file("client", build)):
             yield launch
             return
-        self._hook = hook
+        self._is_serving = True
         if self.output_copy:
             self.output_copy.write_bytes(b"")
         connections: dict[threading.Thread, socket.socket] = {}
@@ -78,12 +81,10 @@ class Launcher:
             listener.listen(socket.SOMAXCONN)
             is_foreign = self._machine != machine_number("/bin/sh")
             folder = "/" if is_foreign else f"{os.path.realpath(build.folder)}/"
-            settings = (str(self._machine), hook, client, listener.getsockname()[1:].decode(), folder)
+            settings = (str(self._machine), library, plain_path(client), listener.getsockname()[1:].decode(), folder)
             env = {**launch.env, SETTINGS: "\n".join(settings)}
             if cpu := self._device.info.qemu_cpu:  # for a qemu that the system's binfmt starts
                 env["QEMU_CPU"] = cpu
-            if self._test.on_host:
-                env["LD_PRELOAD"] = ":".join(filter(None, [hook, env.get("LD_PRELOAD", os.environ.get("LD_PRELOAD"))]))
             accepting = threading.Thread(target=self._accept, args=[listener, connections, stack], daemon=True)
             accepting.start()
             try:
@@ -96,35 +97,28 @@ class Launcher:
                         connection.shutdown(socket.SHUT_RDWR)
                     thread.join()
 
-    def guest_hook(self) -> str:
-        """Return the library that lets a program under qemu start others, or "" if there is none."""
-        return self._hook and (self._helpers.plain_path("qemu hook", self._context.build) or "")
-
-    def check(self, trace: FileAccesses | None) -> None:
-        """Raise the error that kept a program from the device, or Unavailable if one got past the hook."""
+    def checked(self, end: ProcessExit, job: ObservedJob) -> ProcessExit:
+        """Return the test's end, with its programs' crash log. Raise if a program did not reach the device."""
         if self._error:
             raise self._error
-        info, is_qemu = self._device.info, self._device.info.kind == "qemu"
-        if trace is None and not (self._hook or is_qemu):
-            raise Unavailable(
-                f"{self._test.name} is a script, and nothing here can tell whether it starts a target program",
-                INSTALL_COMPILER,
-            )
-        programs = {*trace.programs, *trace.refused_programs} if trace else set()
-        for path in sorted(path for path in programs if not path.startswith("/proc/") and self._is_for_target(path)):
-            if trace and is_qemu and path not in trace.refused_programs:
-                self.has_started_target = True  # the system's binfmt ran it under qemu
-            else:
-                raise self._escaped(display_path(path, self._context.root))
-        if qemu := next(filter(_is_qemu, sorted(programs)), None):
-            if not (is_qemu or qemu in self._passed_on):
-                raise self._escaped(f"{os.path.basename(qemu)} in place of {info.name}")
-            self.has_started_target |= not self._hook
+        info = self._device.info
+        if not (self._is_serving or info.is_qemu):
+            problem = f"{self._test.name} is a script, and nothing here can tell whether it starts a target program"
+            raise Unavailable(problem, INSTALL_COMPILER)
+        self.has_started_target |= not self._is_serving
+        for path, has_run in sorted(job.traced_programs.items()):
+            if _is_qemu(path) and not (info.is_qemu or path in self._passed_on):
+                raise self._escaped(f"{os.path.basename(path)} in place of {info.name}")
+            if not path.startswith("/proc/") and self._is_for_target(path):
+                if not (info.is_qemu and has_run):  # else the system's binfmt ran it under qemu
+                    raise self._escaped(display_path(path, self._context.root))
+                self.has_started_target = True
+        return replace(end, crash_log=self._on_device.crash_log) if self._on_device else end
 
     def _escaped(self, what: str) -> Unavailable:
         return Unavailable(
             f"{self._test.name} started {what} in a way that cannot be led to {self._device.info.name}",
-            "start it from a dynamically linked program that keeps LD_PRELOAD" if self._hook else INSTALL_COMPILER,
+            "start it from a dynamically linked program",
         )
 
     def _accept(
@@ -138,41 +132,43 @@ class Launcher:
 
     def _serve(self, connection: socket.socket, stack: contextlib.ExitStack) -> None:
         with connection:
-            pid, user = peer_of(connection)
             try:
-                client = Client(connection) if user == os.geteuid() else None
+                client = Client(connection) if user_of(connection) == os.geteuid() else None
             except OSError:
                 return
             if client:
                 with contextlib.closing(client):
                     try:
-                        self._start(client, pid, stack)
+                        self._start(client, stack)
                     except BaseException as error:
                         self._error = self._error or error
                         client.end_with(signal.SIGKILL)
 
-    def _start(self, client: Client, pid: int, stack: contextlib.ExitStack) -> None:
+    def _start(self, client: Client, stack: contextlib.ExitStack) -> None:
         program = self._requested(client)
         if program is None:
             self._passed_on.add(os.path.normpath(os.path.join(client.cwd, client.path)))
-            client.become((client.path, *client.argv[1:]), client.env)
+            argv = (client.path, *client.argv[1:])
+            if self._watch:
+                argv = self._watch.from_outside(replace(self._test, argv=argv), argv, client.cwd, may_trace=True)
+            client.become(argv, client.env)
             return
         self.has_started_target = True
         if isinstance(self._device, NoDevice):
             raise self._device.error
         name = program.argv[0] if program.emulator else client.argv[0]
-        if self._device.info.kind == "qemu":
+        if self._device.info.is_qemu:
             self._start_under_qemu(client, program, name)
             return
         with self._lock:
-            if self.on_device is None:
+            if self._on_device is None:
                 from doit_cross.executor.launcher.on_device import DeviceLauncher
 
-                self.on_device = DeviceLauncher(
-                    self._cache, self._test, self._device, self._on_bytes, stack, self._began_ns
+                self._on_device = DeviceLauncher(
+                    self._collector, self._test, self._device, self._on_bytes, stack, self._watch
                 )
-        launch = self.on_device.stage(pid, program, name)
-        client.end_with(self.on_device.run(client, pid, launch, self.output_copy).wait_status)
+        launch = self._on_device.stage(program, name)
+        client.end_with(self._on_device.run(client, launch, self.output_copy).wait_status)
 
     def _requested(self, client: Client) -> TestSpec | None:
         """Return the target program that a client stands in for, or None if it is a host program after all."""
@@ -181,10 +177,8 @@ class Launcher:
         at = next((at for at in candidates if self._is_for_target(os.path.join(client.cwd, argv[at]))), None)
         if at is None:
             return None
-        env = {
-            name: value for name, value in client.env.items() if name != SETTINGS or self._device.info.kind == "qemu"
-        }
-        return replace(self._test, argv=argv[at:], emulator=argv[:at], cwd=client.cwd, env=env, env_changes=())
+        program = replace(self._test, argv=argv[at:], emulator=argv[:at], cwd=client.cwd, is_script=False)
+        return replace(program, env=client.env, env_changes=())
 
     def _is_for_target(self, path: str) -> bool:
         if machine_number(path) != self._machine:
@@ -192,20 +186,14 @@ class Launcher:
         return self._machine != machine_number("/bin/sh") or self._context.test_list.is_for_target(path)
 
     def _start_under_qemu(self, client: Client, program: TestSpec, name: str) -> None:
-        env, collector = dict(program.env), self._cache.collector
-        path = self._context.respelled(os.path.join(client.cwd, program.argv[0]))
-        if self._test.on_host:  # a child has its parent's libraries and variables already
-            additions = with_results(self._context, self._context.build.additions.env, self._test, "")
+        context, env, libraries = self._context, dict(program.env), list[str]()
+        if self._test.is_script:  # a child has its parent's libraries and variables already
+            additions = context.build.additions.env
             env |= {key: value for key, value in additions.items() if env.get(key) == os.environ.get(key)}
-            folders = dict.fromkeys(map(os.path.dirname, collector.libraries_now(self._test, [path], env)))
-            ours = [folder for folder in folders if not collector.is_standard_library_folder(folder)]
-            env |= {LIBRARY_PATH: ":".join(filter(None, [env.get(LIBRARY_PATH), *ours]))} if ours else {}
-        info = self._device.info
-        emulator = self._cache.emulator(replace(program, emulator=program.emulator or self._test.emulator), info)
-        launch = Launch(argv=program.argv, cwd=client.cwd, env=dict(env), name=name)
-        if not (marks := collector.marks_now(path)).isdisjoint(CHECKS_LEAKS):
-            launch = for_sanitizers(self._context, launch, info)
-        launch = under_qemu(launch, emulator, self._context.toolchain.sysroot, marks, self.guest_hook())
+            path = context.paths.respelled(os.path.normpath(os.path.join(client.cwd, program.argv[0])))
+            libraries = context.libraries(self._test, path, env)
+        program = replace(program, env=env, emulator=program.emulator or self._test.emulator)
+        launch = HostPlace(context, self._device.info).launch(TestInputs(program, libraries=libraries), self._watch, name)
         variables = {key: value for key, value in launch.env.items() if value is not None}
         client.become(launch.argv, variables, str(self.output_copy or ""))
 

@@ -1,4 +1,4 @@
-"""Building our own C code, such as the agent. The result goes in the cache that a user's checkouts share."""
+"""The compiler with which our own C code is built for a variant."""
 
 import re
 import shlex
@@ -10,13 +10,12 @@ from typing import Any
 from doit_cross.cmake.file_api import read_answer, read_reply
 from doit_cross.config.resolved import Build
 from doit_cross.fetching.download_cache import DownloadCache, sha256_of
+from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable
 from doit_cross.model.variant import ABIS
 from doit_cross.system.processes import capture
 from doit_cross.system.session import Session
 
-_OPTIONS = ("-std=gnu11", "-O2", "-w", "-s", "-Wl,--as-needed")
-"""The compiler options. `--as-needed` stops a C++ compiler from linking its runtime, which the device may lack."""
 _TARGET_FLAG = r"--target=.*|--sysroot=.*|--gcc-toolchain=.*|-B.+|-fuse-ld=.*|--?rtlib=.*|-mabi=.*|-m32|-m64"
 _TARGET_FLAG += r"|-mfloat-abi=.*|-D__ANDROID_API__=.*"
 _ARM_FLAG = r"-march=.*|-mcpu=.*|-mfpu=.*"
@@ -24,7 +23,7 @@ _ARM_FLAG = r"-march=.*|-mcpu=.*|-mfpu=.*"
 _TAKES_A_VALUE = ("-target", "--sysroot", "-isysroot", "-gcc-toolchain", "-B")
 
 
-def compiler_command(build: Build) -> list[str]:
+def variant_compiler(build: Build) -> Command:
     """Return the compiler that CMake chose, with those of its flags that select the target and no others."""
     folder = build.folder
     toolchains = {each["language"]: each["compiler"] for each in read_answer(folder, "toolchains-v1")["toolchains"]}
@@ -47,7 +46,7 @@ def compiler_command(build: Build) -> list[str]:
             command += (arg, next(args, ""))
         elif re.fullmatch(pattern, arg):
             command.append(arg)
-    return command
+    return Command(tuple(command), folder, build.settings.cmake.env)
 
 
 def _flags_of_a_target(folder: Path) -> list[str]:
@@ -69,33 +68,3 @@ def _flags_in(compile_group: Any, link: Any) -> Iterator[str]:
     for fragment in (*compile_group.get("compileCommandFragments", ()), *link.get("commandFragments", ())):
         if fragment.get("role", "flags") == "flags":
             yield from shlex.split(fragment["fragment"])
-
-
-def built_once(
-    session: Session, build: Build, what: str, command: list[str], sources: list[Path], libraries: Sequence[str] = ()
-) -> Path:
-    """Return a program or library, and build it if the cache has none for these sources and this compiler."""
-    command = [*command, *_OPTIONS]
-    headers = sorted(header for folder in {source.parent for source in sources} for header in folder.glob("*.h"))
-    key = "\0".join([*map(sha256_of, (*sources, *headers)), session.digests.of(command[0]), *command])
-    cache = DownloadCache(build.root, build.settings.downloads)
-    try:
-        with cache.lock(key):
-            if cached := cache.find(cache.last_seen(key) or "absent"):
-                return cached
-            with tempfile.TemporaryDirectory(dir=cache.folder) as scratch:
-                program = Path(scratch, "program")
-                as_c = (arg for source in sources for arg in ("-x", "c", str(source)))  # g++ obeys it for one file
-                argv = [*command, "-o", str(program), *as_c, *libraries]
-                done = capture(argv, cwd=build.folder, env=build.settings.cmake.env)
-                if done.code:
-                    raise Unavailable(
-                        f"cannot build the {what} for {build.name}: {(done.err or done.out).strip()[:1500]}",
-                        f"check that this can build a C program for Linux or Android: {shlex.join(command)}",
-                    )
-                sha256 = sha256_of(program)
-                cache.record_seen(key, sha256)
-                return cache.add(program, sha256)
-    except OSError as error:
-        remedy = "free some space there, or set DOIT_CROSS_CACHE to a folder that you may write"
-        raise Unavailable(f"cannot keep the {what} in {cache.folder}: {error.strerror}", remedy) from None

@@ -1,0 +1,229 @@
+"""This host as a device, which runs programs natively or under qemu."""
+
+import contextlib
+import errno
+import fcntl
+import glob
+import os
+import select
+import tempfile
+import signal
+import subprocess
+import time
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from doit_cross.devices.base import Launch, ProcessExit, SandboxSpec, mode_of, read_checked, size_of
+from doit_cross.config.devices import Devices
+from doit_cross.devices.matching import unmet_requirements
+from doit_cross.model.device import DeviceInfo, Requirement
+from doit_cross.system.files import remove
+from doit_cross.system.session import Session
+from doit_cross.transports.description import INTERPRETERS, cpu_features, identity
+from doit_cross.model.errors import Unavailable, UsageError
+from doit_cross.system.processes import check_cancelled, core_count, pause, signal_group, spawn
+
+_DYING_SECONDS = 2
+_PIPE_BYTES = 1 << 20
+
+
+class HostDevice:
+    """This host as a `Device`."""
+
+    def __init__(self, name: str, session: Session, settings: Devices) -> None:
+        self.info = _describe(name)
+        self.slots = _parallel_level() or settings.parallel or core_count()
+        self._scratch = session.state / "work"
+
+    def unmet(self, requirements: Sequence[Requirement]) -> list[Requirement]:
+        return unmet_requirements(self.info, requirements, lambda patterns: any(map(glob.glob, patterns)))
+
+    @contextlib.contextmanager
+    def sandbox(self, spec: SandboxSpec, on_bytes: Callable[[int], None]) -> Iterator["BareFolder"]:
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        root = Path(tempfile.mkdtemp(prefix="bare.", dir=self._scratch))
+        try:
+            for folder in (*spec.folders, *(spec.shared.folders if spec.shared else ())):
+                (root / folder).mkdir(parents=True, exist_ok=True)
+            for file in spec.all_files:
+                (root / file.path).parent.mkdir(parents=True, exist_ok=True)
+                with (root / file.path).open("wb") as copy:
+                    fcntl.flock(copy, fcntl.LOCK_EX)
+                    copy.writelines(read_checked(file, size_of(file)))
+                (root / file.path).chmod(mode_of(file))
+            _wait_until_closed(root, spec)
+            yield BareFolder(str(root))
+        finally:
+            remove(root)
+
+    def close(self) -> None:
+        """There is no connection to end."""
+
+
+class NoDevice(HostDevice):
+    """This host in place of the devices that were asked for and not found. It runs only scripts."""
+
+    def __init__(self, session: Session, settings: Devices, error: Unavailable) -> None:
+        super().__init__("local", session, settings)
+        self.info = replace(self.info, name="no device", kind="none", identity="")
+        self.error = error
+        """The error for a script that starts a target program."""
+
+
+class BareFolder:
+    """A `Sandbox` on this host, for a program that must find nothing but its own files."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def run(self, launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
+        return run_on_host(launch, output)
+
+    def pull(self, path: str, dest: Path) -> bool:
+        source = Path(self.path, path)
+        if source.is_dir():
+            shutil.copytree(source, dest, copy_function=shutil.copy, ignore_dangling_symlinks=True)
+        elif source.is_file():
+            shutil.copy(source, dest)
+        return dest.exists()
+
+
+def _wait_until_closed(root: Path, spec: SandboxSpec) -> None:
+    """Wait while a child that another thread has just forked holds a new program open, so that it cannot be run."""
+    for file in (file for file in spec.files if file.role == "program"):
+        with (root / file.path).open("rb") as program:
+            fcntl.flock(program, fcntl.LOCK_SH)
+
+
+def _parallel_level() -> int:
+    """Return CTest's own setting, or 0 where that leaves the number open."""
+    level = os.environ.get("CTEST_PARALLEL_LEVEL", "").strip() or "0"
+    if not level.isdecimal():
+        raise UsageError(f"CTEST_PARALLEL_LEVEL is {level}", "set it to the number of tests that may run at once")
+    return int(level)
+
+
+def _describe(name: str) -> DeviceInfo:
+    """Describe this host. Its identity omits the name, kernel and CPU, so that similar CI machines share passes."""
+    system, kind = os.uname(), name.partition(":")[0]
+    libc = None
+    with contextlib.suppress(ValueError, OSError):
+        libc = os.confstr("CS_GNU_LIBC_VERSION")
+    image = identity(kind, system.sysname, system.machine, libc, _start_of("/etc/os-release"))
+    if kind == "qemu":
+        return DeviceInfo(name=name, kind=kind, identity=image, model="qemu-user")
+    return DeviceInfo(
+        name=kind,
+        kind=kind,
+        identity=image,
+        model="this host",
+        machine=system.machine,
+        cpu_features=cpu_features(_start_of("/proc/cpuinfo")),
+        interpreters=tuple(path for pattern in INTERPRETERS for path in sorted(glob.glob(pattern))),
+    )
+
+
+def _start_of(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read(8192).rpartition("\n")[0]  # the first few cores are enough
+    except OSError:
+        return ""
+
+
+def run_on_host(launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
+    """Run a program on this host, and pass its output to `output` as it arrives."""
+    with contextlib.ExitStack() as stack:
+        began = time.monotonic()
+        try:
+            child = stack.enter_context(spawn(launch.argv, cwd=Path(launch.cwd), env={"PWD": launch.cwd, **launch.env}))
+        except Unavailable as error:
+            output(os.fsencode(f"{error.message}\n"))
+            is_missing = getattr(error.__context__, "errno", None) == errno.ENOENT
+            return ProcessExit(code=127 if is_missing else 126, is_started=False)  # a shell's codes
+        stack.callback(_end_group, child)
+        timed_out = not _follow(child, output, lambda: launch.is_overdue(began), launch.grace)
+        left_processes = False
+        if launch.background_processes and (left_processes := not timed_out and _has_members(child.pid)):
+            launch.background_processes.push(stack.pop_all())
+    check_cancelled()
+    seconds = time.monotonic() - began
+    if timed_out:
+        return ProcessExit(timed_out=True, seconds=seconds)
+    return replace(exit_of(child.returncode), left_processes=left_processes and child.returncode >= 0, seconds=seconds)
+
+
+def exit_of(returncode: int) -> ProcessExit:
+    return ProcessExit(signal=signal_name(-returncode)) if returncode < 0 else ProcessExit(code=returncode)
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIG{number}"
+
+
+def _end_group(child: subprocess.Popen[bytes]) -> None:
+    """Kill what is left of a process group, and wait until none of it can run any more."""
+    signal_group(child.pid, signal.SIGKILL)
+    child.wait()
+    deadline = time.monotonic() + _DYING_SECONDS
+    while _has_members(child.pid) and _has_live_members(child.pid) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _has_live_members(group: int) -> bool:
+    """In a container, nobody may ever reap an orphan, which then stays in its group."""
+    for path in glob.glob("/proc/[0-9]*/stat"):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            state, _, its_group, *_ = file.read().rpartition(b")")[2].split()
+            if int(its_group) == group and state != b"Z":
+                return True
+    return False
+
+
+def _has_members(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _follow(
+    child: subprocess.Popen[bytes], output: Callable[[bytes], None], is_overdue: Callable[[], bool], grace: float
+) -> bool:
+    """Forward output until the child ends, plus `grace` seconds if its pipe stays open. Return False on a timeout."""
+    assert child.stdout
+    pipe = child.stdout.fileno()
+    os.set_blocking(pipe, False)
+    poll = select.poll()
+    poll.register(pipe, select.POLLIN)
+    with contextlib.ExitStack() as stack:
+        tick = 5
+        with contextlib.suppress(AttributeError, OSError):  # only Linux has these calls
+            ended = os.pidfd_open(child.pid)
+            stack.callback(os.close, ended)
+            poll.register(ended, select.POLLIN)
+            tick = 100
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        is_open, ended_at = True, 0.0
+        while True:
+            check_cancelled()
+            if not ended_at and child.poll() is not None:
+                ended_at = time.monotonic()
+                poll, tick = select.poll(), 5  # its pidfd stays readable
+                poll.register(pipe, select.POLLIN)
+            with contextlib.suppress(BlockingIOError):
+                if data := os.read(pipe, _PIPE_BYTES):  # one read takes all that a pipe can hold
+                    output(data)
+                elif is_open:
+                    is_open = False
+                    poll.unregister(pipe)
+            if (not is_open or time.monotonic() >= ended_at + grace) if ended_at else is_overdue():
+                return bool(ended_at)
+            poll.poll(tick)

@@ -1,0 +1,307 @@
+"""One pass through a group's tests on one device: staging, running and recording each of them."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from doit_cross.config.resolved import Suite
+from doit_cross.devices.base import Device, remote_of
+from doit_cross.executor.attempt import Attempt, Staged, attempt
+from doit_cross.executor.cache.pass_store import CachedPass, Reason
+from doit_cross.executor.cache.result_cache import ResultCache
+from doit_cross.executor.discovery.groups import TestGroup
+from doit_cross.executor.discovery.spec import NOT_BUILT, TestSpec
+from doit_cross.executor.inputs.collect import InputCollector, TestInputs
+from doit_cross.executor.outcome import Outcome, log_path, not_run, result_of
+from doit_cross.executor.places import DevicePlace, HostPlace, Place
+from doit_cross.executor.results import results_archive
+from doit_cross.executor.verdict import Verdict
+from doit_cross.executor.watch import JournalServer, TestWatch
+from doit_cross.model.errors import Cancelled, CrossError, DeviceLost, Failed, Unavailable
+from doit_cross.model.results import DEVICE_LOG, FAILURES, TestResult
+from doit_cross.system.files import display_path, is_within
+from doit_cross.system.leftovers import NO_TEST, Leftovers
+from doit_cross.system.secrets import redact
+
+
+class GroupRun:
+    """The tests of a group, run once each and in order."""
+
+    def __init__(
+        self,
+        cache: ResultCache,
+        suite: Suite,
+        group: TestGroup,
+        device: Device,
+        server: JournalServer | None,
+        upstream: Mapping[str, str],
+    ) -> None:
+        """`upstream` has the fingerprints of the cached passes that these tests follow."""
+        self.on_bytes: Callable[[int], None] = lambda count: None
+        self.on_planned: Callable[[int], None] = lambda count: None
+        self.retries = 0
+        self.can_move = False
+        """Whether another device could take the group, if this one cannot run a script's program."""
+        self.failed_before: set[str] = set()
+        """The tests that did not pass in an earlier pass through the group."""
+        self.inputs_seen: dict[str, str] | None = {}
+        """The state of all that the tests asked for, or None if some of it changed under them."""
+        self._cache, self._context, self._session = cache, cache.context, cache.session
+        self._suite, self._group, self._device, self._server = suite, group, device, server
+        self._upstream = dict(upstream)
+        self._failed: set[str] = set()
+        self._uncached: set[str] = set()
+        self._background = contextlib.ExitStack()
+        """Ends the processes that fixtures left running, such as a server."""
+        self._to_sync: Sequence[TestInputs] = ()
+
+    def staged(self) -> Generator[tuple[TestSpec, Callable[[], Staged]], None, None]:
+        """Yield each test, with a function that gives it ready to start. Neighbours on a device share a sandbox."""
+        stretches = [list(tests) for _, tests in itertools.groupby(self._group.tests, self._needs_sandbox)]
+        with self._background:
+            for tests in stretches:
+                # A later stretch is given what the earlier ones wrote here.
+                is_as_signed = tests is stretches[0] and not tests[0].is_script
+                collector = self._cache.collector if is_as_signed else InputCollector(self._context, hides=False)
+                all_inputs = collector.for_sandbox(tests, self._device.info)
+                with self._place(collector, all_inputs) as place:
+                    for test in tests:
+                        self._to_sync = all_inputs if test is tests[-1] and tests is not stretches[-1] else ()
+                        yield test, lambda test=test, place=place, its=collector: self._staged(test, place, its)
+                    if tests is stretches[-1]:
+                        self._background.close()  # before the sandbox goes to another test
+
+    def run(self, test: TestSpec, staged: Callable[[], Staged], reason: Reason, log_suffix: str = "") -> Outcome:
+        """Run a test with its retries, and record its verdict at once. A log that shows a failure gets the suffix."""
+        try:
+            if failed := sorted(self._group.dependencies[test.name].needs & self._failed):
+                raise Failed(f"it needs {failed[0]}, which did not pass")
+            entries = self._cache.entries(self._group, test, self._device.info, self._upstream)
+            ready = staged()
+        except (DeviceLost, Cancelled):
+            raise
+        except CrossError as error:
+            return self.give_up(test, error)
+        log = log_path(self._session, self._suite.build, self._device.info.name, test.name)
+        try:
+            last, attempts, caveat = self._attempts(ready, log)
+        except (DeviceLost, Cancelled):
+            raise
+        except CrossError as error:
+            if isinstance(error, Unavailable) and (self.can_move or ready.place.sandbox):
+                raise
+            return self.give_up(test, error)
+        device = "local" if last.host_only else self._device.info.name
+        dest = log_path(self._session, self._suite.build, device, test.name)
+        if log_suffix and last.verdict.status != "passed":
+            dest = dest.with_suffix(f"{log_suffix}.log")
+        result = replace(
+            self._result(ready, last, device),
+            attempts=attempts,
+            reason=str(reason),
+            log=display_path(_move_logs(log, dest, attempts), self._session.root),
+        )
+        if test.is_script and not last.host_only:
+            entries |= self._cache.launcher_entries(test, self._device.info)
+        self._record(ready, last, result, entries, caveat)
+        return Outcome(result)
+
+    def give_up(self, test: TestSpec, error: CrossError) -> Outcome:
+        self._failed.add(test.name)
+        self._uncached.add(test.name)
+        return not_run(self._suite, test.name, error)
+
+    def _needs_sandbox(self, test: TestSpec) -> bool:
+        return test.needs_sandbox(self._device.info)
+
+    @contextlib.contextmanager
+    def _place(self, collector: InputCollector, all_inputs: Sequence[TestInputs]) -> Iterator[Place]:
+        context, info = self._context, self._device.info
+        if not all_inputs:
+            yield HostPlace(context, info)
+            return
+        from doit_cross.executor.inputs.layout import sandbox_spec
+
+        spec = sandbox_spec(collector, all_inputs)
+        if not (remote := remote_of(self._device)):
+            with self._device.sandbox(spec, self.on_bytes) as folder:
+                yield HostPlace(context, info, folder)
+            return
+        from doit_cross.executor.launcher.shared_files import SharedFiles
+
+        with remote.sandbox(spec, self.on_bytes, on_planned=self.on_planned) as sandbox:
+            yield DevicePlace(context, info, SharedFiles(collector, sandbox, spec))
+
+    def _staged(self, test: TestSpec, place: Place, collector: InputCollector) -> Staged:
+        source = collector if place.sandbox else self._cache.collector
+        return Staged(source.inputs_of(test, self._device.info), place, self._device, collector, self.on_bytes)
+
+    def _attempts(self, staged: Staged, log: Path) -> tuple[Attempt, int, str]:
+        """Return the last attempt, their number, and its caveat. The earlier logs stay beside the last one."""
+        for number in itertools.count(1):
+            began = time.monotonic()
+            last, caveat = self._attempt(staged, log)
+            if last.verdict.status in ("passed", "skipped") or number > self.retries:
+                break
+            log.replace(log.with_suffix(f".attempt{number}.log"))
+        remote = remote_of(self._device) if last.verdict.status in FAILURES else None
+        device_log = remote.log_since(began) if remote else ""
+        if parts := [part for part in (last.end.crash_log, device_log and f"{DEVICE_LOG}\n{device_log}") if part]:
+            with log.open("a", errors="replace") as file:
+                file.writelines(f"\n{redact(part)}\n" for part in parts)
+        if last.verdict.status == "passed" and number > 1:
+            flaky = last.verdict._replace(status="flaky", message=f"it passed only at attempt {number}")
+            last = replace(last, verdict=flaky)
+        return last, number, caveat
+
+    def _attempt(self, staged: Staged, log: Path) -> tuple[Attempt, str]:
+        test, missing = staged.inputs.test, list[str]()
+        watch = TestWatch(self._context, test, self._server)
+
+        def bring_files_here() -> None:
+            if staged.place.sandbox and ((test.outputs and not test.generates) or self._to_sync):
+                from doit_cross.executor.inputs.host_outputs import pull_outputs, sync_to_host
+
+                missing.extend(() if test.generates else pull_outputs(self._context, test, staged.place.sandbox, watch))
+                if self._to_sync:
+                    sync_to_host(staged.collector, self._to_sync, staged.place.sandbox, watch)
+
+        with contextlib.ExitStack() as stack:
+            stack.callback(watch.close)
+            # What it did counts even if it was not run to its end.
+            stack.callback(watch.read, set())
+            self._check_ready(staged, watch)
+            done = attempt(staged, watch, log, self._background if test.sets_up else None, bring_files_here)
+            unread = stack.pop_all()
+        if done.end.left_processes:
+            self._background.push(unread)
+        else:
+            watch.close()
+        if done.verdict.status == "passed" and (missing := missing or self._missing_outputs(staged, done, watch)):
+            done = replace(done, verdict=Verdict("failed", f"it did not write {missing[0]}"))
+        return done, watch.caveat
+
+    def _check_ready(self, staged: Staged, watch: TestWatch) -> None:
+        """Raise a CrossError in the cases that CTest would report as Not Run."""
+        test, sandbox, root = staged.inputs.test, staged.place.sandbox, self._context.root
+        follows_others = bool(self._group.dependencies[test.name].follows)
+
+        def exists(path: str) -> bool:
+            if not sandbox:
+                watch.note("P", path)
+                return os.path.exists(path)
+            if follows_others:  # an earlier test may have made or removed it
+                from doit_cross.executor.inputs.host_outputs import is_in_sandbox
+
+                return path == test.cwd or is_in_sandbox(self._context, sandbox, path)
+            return os.path.exists(path) and path not in staged.collector.hidden
+
+        if not exists(test.cwd):
+            raise Failed(f"its working folder {display_path(test.cwd, root)} does not exist")
+        for path in test.required_files:
+            if not exists(path):
+                raise Failed(f"it requires {display_path(path, root)}, which does not exist")
+        if not test.is_script:
+            return
+        arg = test.argv[0]
+        if not (exists(arg) and os.path.isfile(arg) if "/" in arg else self._session.machine.which(arg)):
+            if arg.endswith(NOT_BUILT):
+                raise Failed(f"{arg.removesuffix(NOT_BUILT)} is not built, so its cases are not known")
+            raise Unavailable(f"{display_path(arg, root)} was not found", f"install it: {test.name} runs it")
+        if "/" in arg and not os.access(arg, os.X_OK):
+            raise Failed(f"{display_path(arg, root)} is not executable", "give it the exec bit: chmod +x")
+
+    def _missing_outputs(self, staged: Staged, done: Attempt, watch: TestWatch) -> list[str]:
+        test, sandbox = staged.inputs.test, staged.place.sandbox
+        if sandbox and test.generates:  # they become sources, so they must not come from a failed run
+            from doit_cross.executor.inputs.host_outputs import pull_outputs
+
+            return pull_outputs(self._context, test, sandbox, watch)
+        paths = {} if sandbox else {display_path(path, self._context.root): path for path in test.outputs}
+        unwritten = [path for name, path in paths.items() if name not in done.observed.footprint.writes]
+        old = set(filter(os.path.isfile, unwritten))
+        old -= self._session.service(Leftovers).tracked(old)
+        return [name for name, path in paths.items() if path in old or not os.path.exists(path)]
+
+    def _result(self, staged: Staged, last: Attempt, device: str) -> TestResult:
+        test, verdict = staged.inputs.test, last.verdict
+        result = replace(
+            result_of(self._suite, test.name, device, verdict.status),
+            seconds=round(last.end.seconds, 3),
+            message=redact(verdict.message),
+            host_only=last.host_only,
+            exit_code=last.end.code,
+            signal=last.end.signal,
+            backend=verdict.backend,
+            cases=last.cases,
+        )
+        if verdict.status not in FAILURES:
+            return result
+        from doit_cross.executor.hints import hint
+
+        return replace(result, hint=hint(staged, last, self._group.dependencies[test.name].follows))
+
+    def _record(self, staged: Staged, last: Attempt, result: TestResult, entries: dict[str, str], caveat: str) -> None:
+        test, observed = staged.inputs.test, last.observed
+        signed = CachedPass(
+            entries=entries,
+            footprint=observed.footprint,
+            outputs=self._outputs(staged, last),
+            device=self._device.info.identity,
+            host_only=last.host_only,
+            seconds=result.seconds,
+            backend=result.backend,
+            cases=last.cases,
+            caveat=caveat,
+        )
+        doubt = self._doubt(test, last)
+        is_cached = result.status == "passed" and not doubt
+        self._upstream[test.name] = signed.fingerprint() if self._group.has_order else ""
+        if not is_cached:
+            self._uncached.add(test.name)
+        if result.status in FAILURES:
+            self._failed.add(test.name)
+        if self.inputs_seen is not None:
+            self.inputs_seen = self.inputs_seen | observed.footprint.inputs if observed.is_steady else None
+        devices = {self._device.info.name, "local"} if test.is_script else {self._device.info.name}
+        self._cache.passes.record(result, signed, is_cached=is_cached, doubt=doubt, devices=devices)
+        self._cache.passes.remember(self._cache.collector.inputs_of(test, self._device.info).folders)
+
+    def _outputs(self, staged: Staged, last: Attempt) -> dict[str, str]:
+        """Return the digests of a test's declared outputs. Its pass holds only while they do."""
+        context, test = self._context, staged.inputs.test
+        paths = [*test.outputs]
+        if test.outputs:
+            written = (os.path.join(context.root, name) for name in last.observed.footprint.writes)
+            recorded = self._session.service(Leftovers).written_by(NO_TEST if test.generates else test.name)
+            paths += (path for path in (*written, *recorded) if any(is_within(path, each) for each in test.outputs))
+        if context.has_results:
+            paths.append(str(results_archive(self._session, context.build, test.name)))
+        return {display_path(path, context.root): digest for path, digest in self._session.digests.of_all(paths).items()}
+
+    def _doubt(self, test: TestSpec, last: Attempt) -> Reason | None:
+        """Return why a test that did not fail is not cached."""
+        if last.verdict.status != "passed":
+            return Reason("other", "it was skipped last time") if last.verdict.status == "skipped" else None
+        if test.name in self.failed_before:
+            return Reason("failed")
+        if last.end.left_processes:
+            return Reason("other", "it leaves a process running, which may read anything")
+        if last.observed.doubt:
+            return Reason("other", last.observed.doubt)
+        before = sorted(self._group.dependencies[test.name].follows & self._uncached)
+        return Reason("follows_uncached", before[0]) if before else None
+
+
+def _move_logs(log: Path, dest: Path, attempts: int) -> Path:
+    if dest == log:
+        return log
+    dest.parent.mkdir(parents=True, exist_ok=True)
+    for suffix in (f".attempt{number}.log" for number in range(1, attempts)):
+        log.with_suffix(suffix).replace(dest.with_suffix(suffix))
+    return log.replace(dest)

@@ -1,0 +1,210 @@
+"""The two places where a program runs, this host and a sandbox on a device. Each makes the finished launch for it."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from doit_cross.api import RESULTS
+from doit_cross.cmake.ctest_environment import modified, parse_change
+from doit_cross.devices.base import Launch, ProcessExit, Sandbox
+from doit_cross.devices.helpers import Helpers
+from doit_cross.devices.host import run_on_host
+from doit_cross.executor.context import (
+    BYPASSES_LIBC,
+    CHECKS_LEAKS,
+    CHECKS_RACES,
+    LIBRARY_PATH,
+    LOOKS_FOR_TRACER,
+    STARTS_PROGRAMS,
+    BuildContext,
+)
+from doit_cross.executor.inputs.collect import TestInputs
+from doit_cross.executor.inputs.path_map import PATH_LIBRARY, SPARE_LIBRARIES, TEMP_FOLDER
+from doit_cross.executor.results import RESULTS_FOLDER
+from doit_cross.executor.watch import TestWatch
+from doit_cross.model.device import DeviceInfo
+from doit_cross.observe.inputs import WITHHELD
+from doit_cross.observe.watcher import FIRST_PROGRAM, HostTools
+from doit_cross.system.c_programs import plain_path
+from doit_cross.system.session import Session
+
+if TYPE_CHECKING:
+    from doit_cross.executor.launcher.shared_files import SharedFiles
+
+DEVICE_ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin:/system/bin:/system/xbin:/vendor/bin"}
+_LEAK_CHECK_FAILED = b"LeakSanitizer has encountered a fatal error"
+
+
+class HostPlace:
+    """This host, natively or under qemu. Programs run in the real folders, unless a bare `sandbox` is given."""
+
+    def __init__(self, context: BuildContext, info: DeviceInfo, sandbox: Sandbox | None = None) -> None:
+        self.context, self.info, self.sandbox = context, info, sandbox
+
+    def launch(self, inputs: TestInputs, watch: TestWatch | None = None, name: str | None = None) -> Launch:
+        """Return the launch, with qemu and the library that watches it. `name` is the argv[0] that it sees."""
+        context, test = self.context, inputs.test
+        launch = _plain_launch(context, inputs, self.sandbox.path if self.sandbox else "")
+        if watch:
+            launch = replace(launch, env=dict.fromkeys(_withheld()) | launch.env | watch.variables())
+        marks = context.marks(inputs.code)
+        if not marks.isdisjoint(CHECKS_LEAKS):
+            launch = _for_sanitizers(self, launch, watch, has_ptrace=not self.info.is_qemu)
+        if self.info.is_qemu and not test.is_script:
+            return self._under_qemu(launch, inputs, marks, watch, name)
+        if not (watch and (library := context.session.service(HostTools).library)):
+            return launch
+        preloads = _joined(library, launch.env.get("LD_PRELOAD", os.environ.get("LD_PRELOAD")))
+        return replace(launch, argv=(*FIRST_PROGRAM, *launch.argv), env=launch.env | {"LD_PRELOAD": preloads})
+
+    def run(self, launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
+        return run_on_host(launch, output)
+
+    def _under_qemu(
+        self, launch: Launch, inputs: TestInputs, marks: set[str], watch: TestWatch | None, name: str | None
+    ) -> Launch:
+        context, env = self.context, dict(launch.env)
+        emulator, options = context.emulator(inputs.test, self.info), ["-0", name] if name else []
+        # This is for a qemu command without -L, and for the system's binfmt.
+        if context.toolchain.sysroot and not env.get("QEMU_LD_PREFIX", os.environ.get("QEMU_LD_PREFIX")):
+            env["QEMU_LD_PREFIX"] = str(context.toolchain.sysroot)
+        library = context.session.service(Helpers).file("guest library", context.build)
+        can_enter = context.can_preload(str(library or ""), inputs.code[0]) and marks.isdisjoint(BYPASSES_LIBC)
+        # They are for the program, and qemu's own loader rejects them.
+        is_needed = watch or not marks.isdisjoint(STARTS_PROGRAMS)
+        if preloads := _joined(plain_path(library) if library and can_enter and is_needed else "", env.get("LD_PRELOAD")):
+            options += ["-E", f"LD_PRELOAD={preloads}"]
+            env["LD_PRELOAD"] = None
+        argv = (*emulator, *options, *launch.argv)
+        if watch:
+            given = emulator[emulator.index("-L") + 1] if "-L" in emulator[:-1] else env.get("QEMU_LD_PREFIX")
+            watch.sysroot = os.path.normpath(given or os.environ.get("QEMU_LD_PREFIX", "/")).rstrip("/")
+            if not can_enter:
+                argv = watch.from_outside(inputs.test, argv, launch.cwd, may_trace=LOOKS_FOR_TRACER not in marks)
+        if CHECKS_RACES in marks:  # it would start itself again for fixed addresses, which qemu cannot do
+            argv = ("setarch", "--addr-no-randomize", *argv)
+        return replace(launch, argv=argv, env=env)
+
+
+class DevicePlace:
+    """A sandbox on a phone or board, with what sends it the host files that a program asks for."""
+
+    def __init__(self, context: BuildContext, info: DeviceInfo, files: "SharedFiles") -> None:
+        self.context, self.info, self.files, self.sandbox = context, info, files, files.sandbox
+
+    def can_map_paths(self, program: str) -> bool:
+        """Return whether the library can be preloaded into a program here."""
+        is_plain = not {" ", ":"} & set(self.sandbox.path)  # the loader splits its list at these
+        return is_plain and self.context.can_preload(self.files.collector.path_library, program)
+
+    def launch(self, inputs: TestInputs, watch: TestWatch | None = None, name: str | None = None, *, asks: bool = True) -> Launch:
+        """Return the launch, with the library if it `asks` for files. `name` is the argv[0] that the program sees."""
+        context, test = self.context, inputs.test
+        launch = _plain_launch(context, inputs, self.sandbox.path)
+        launch = replace(launch, env={"TMPDIR": f"{self.sandbox.path}/{TEMP_FOLDER}", **launch.env}, name=name)
+        maps_paths = asks and not test.is_isolated and self.can_map_paths(test.argv[0])
+        if maps_paths:
+            answer = functools.partial(self.files.answer, test, watch.note if watch else lambda letter, path: None)
+            launch = replace(self._with_library(launch), on_question=answer)
+        elif launch.env.get("LD_PRELOAD"):  # the agent knows how to preload under a translator
+            launch = replace(launch, on_question=lambda question: "")
+        if context.marks(inputs.code).isdisjoint(CHECKS_LEAKS):
+            return launch
+        has_ptrace = not maps_paths or context.session.service(_LeakChecks).work_on(self, launch)
+        return _for_sanitizers(self, launch, watch, has_ptrace=has_ptrace)
+
+    def run(self, launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
+        return self.sandbox.run(launch, output)
+
+    def _with_library(self, launch: Launch) -> Launch:
+        context, sandbox, script_folders = self.context, self.sandbox.path, self.files.script_folders
+        bases = sorted({*context.paths.bases, *map(os.path.realpath, context.paths.bases)}, key=len, reverse=True)
+        lines = [sandbox, str(int(bool(script_folders)))]
+        for folder in (*bases, *sorted(script_folders)):
+            lines += (folder, context.path_map.in_sandbox(context.paths.respelled(folder)))
+        env = launch.env | {"DOIT_CROSS_PATHS": "\n".join(lines)}
+        env["LD_PRELOAD"] = _joined(f"{sandbox}/{PATH_LIBRARY}", env.get("LD_PRELOAD"))
+        env[LIBRARY_PATH] = _joined(env.get(LIBRARY_PATH), f"{sandbox}/{SPARE_LIBRARIES}")
+        return replace(launch, env=env)
+
+
+Place = HostPlace | DevicePlace
+
+
+class _LeakChecks:
+    """A session service that knows on which devices LeakSanitizer works."""
+
+    def __init__(self, session: Session) -> None:
+        self._works: dict[str, bool] = {}
+
+    def work_on(self, place: DevicePlace, launch: Launch) -> bool:
+        """Find out once for each device. The library checks for leaks and ends the program, before any of it has run."""
+        if place.info.name not in self._works:
+            options = dict.fromkeys(("ASAN_OPTIONS", "LSAN_OPTIONS"), "verify_asan_link_order=0:detect_leaks=1")
+            output = bytearray()
+            place.run(replace(launch, env=launch.env | options | {"DOIT_CROSS_LEAK_PROBE": "1"}), output.extend)
+            self._works[place.info.name] = _LEAK_CHECK_FAILED not in output
+        return self._works[place.info.name]
+
+
+def _plain_launch(context: BuildContext, inputs: TestInputs, sandbox: str) -> Launch:
+    """Return a test's own command and variables. With a sandbox, host paths are rewritten to lead into it."""
+    test, inherited = inputs.test, DEVICE_ENV if inputs.is_remote else os.environ
+
+    def rewritten(text: str) -> str:
+        return context.path_map.rewritten(text, inputs.references.get(text, ()), sandbox) if sandbox else text
+
+    def staged(path: str) -> str:
+        is_staged = inputs.is_remote or (sandbox and context.paths.is_inside(path))
+        return f"{sandbox}/{context.path_map.in_sandbox(path)}" if is_staged else path
+
+    given = inputs.inherited | {name: rewritten(value) for name, value in test.env.items()}
+    if context.has_results:
+        results = f"{sandbox}/{RESULTS_FOLDER}" if inputs.is_remote else str(context.results_folder(test.name))
+        given |= {name: given[name].replace(RESULTS, results) for name in given.keys() & context.build.additions.env}
+    changes = [(name, operation, rewritten(value)) for name, operation, value in map(parse_change, test.env_changes)]
+    env = modified(given, changes, inherited)
+    if folders := list(map(staged, _library_folders(context, inputs))):
+        users = None if LIBRARY_PATH in env else inherited.get(LIBRARY_PATH)
+        env[LIBRARY_PATH] = _joined(env.get(LIBRARY_PATH), *folders, users)
+    argv = (staged(test.argv[0]), *map(rewritten, test.argv[1:]))
+    return Launch(argv=argv, cwd=staged(test.cwd), env=env, timeout=test.rules.timeout)
+
+
+def _library_folders(context: BuildContext, inputs: TestInputs) -> Iterable[str]:
+    folders = dict.fromkeys(map(os.path.dirname, inputs.libraries))
+    if not inputs.is_remote:
+        return (folder for folder in folders if not context.is_standard_library_folder(folder))
+    if not inputs.test.is_isolated and (program := context.binary(inputs.test.argv[0])):
+        folders |= dict.fromkeys(filter(context.paths.is_inside, program.search_path))  # these lead nowhere there
+    return folders
+
+
+def _for_sanitizers(place: Place, launch: Launch, watch: TestWatch | None, *, has_ptrace: bool) -> Launch:
+    """Let AddressSanitizer start after our library, and switch off a leak check that cannot work on the device."""
+    inherited = os.environ if isinstance(place, HostPlace) else {}
+
+    def options(name: str) -> str | None:
+        return launch.env.get(name, inherited.get(name))
+
+    env = {"ASAN_OPTIONS": _joined("verify_asan_link_order=0", options("ASAN_OPTIONS"))}
+    if not has_ptrace:
+        caveat = f"leak checks are switched off on {place.info.name}: they need ptrace, which it lacks"
+        place.context.session.note_once(caveat)
+        if watch:
+            watch.caveat = caveat
+        env["ASAN_OPTIONS"] += ":detect_leaks=0"
+        env["LSAN_OPTIONS"] = _joined(options("LSAN_OPTIONS"), "detect_leaks=0")
+    return replace(launch, env=launch.env | env)
+
+
+@functools.cache
+def _withheld() -> list[str]:
+    return [name for name in os.environ if WITHHELD.fullmatch(name) and name != "PWD"]
+
+
+def _joined(*parts: str | None) -> str:
+    return ":".join(filter(None, parts))

@@ -1,0 +1,219 @@
+"""A suite's turn in the real folders. Its tests run side by side wherever that cannot be told from CTest's order."""
+
+import contextlib
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from doit_cross.executor.cache.pass_store import Reason
+from doit_cross.executor.context import LOOKS_FOR_TRACER, BuildContext
+from doit_cross.executor.discovery.spec import TestSpec
+from doit_cross.executor.group_job import GroupJob
+from doit_cross.executor.order import Conflict, Conflicts
+from doit_cross.executor.outcome import Outcome, TooManyFailures
+from doit_cross.executor.turn_plan import TurnPlan
+from doit_cross.executor.watch import JournalServer
+from doit_cross.model.errors import Cancelled, CrossError
+from doit_cross.observe.footprint import Footprint
+from doit_cross.observe.watcher import HostTools
+from doit_cross.system.journal import Journal
+from doit_cross.system.leftovers import Leftovers, tests_lock
+from doit_cross.system.locks import try_lock
+from doit_cross.system.processes import pause
+from doit_cross.system.signature import summarize
+
+if TYPE_CHECKING:
+    from doit_cross.executor.suite import SuiteRun
+
+_MOST_ROUNDS = 5
+"""After this many, all the tests run one by one, which cannot go wrong."""
+_POLL_SECONDS = 0.05
+
+
+class _Span(NamedTuple):
+    began_ns: int
+    ended_ns: int
+
+
+@contextlib.contextmanager
+def real_folders(
+    context: BuildContext, hidden: Collection[str], on_footprint: Callable[[str, Footprint, int], None]
+) -> Iterator[JournalServer]:
+    """Make the real folders as a clean run has them, and undo afterwards what tests must not leave there."""
+    with (
+        context.session.service(Leftovers).hidden("tests", hidden),
+        contextlib.closing(Journal(context.session, context.paths)) as journal,
+        contextlib.closing(JournalServer(journal, on_footprint)) as server,
+    ):
+        yield server
+
+
+class Turn:
+    """Runs the plan's tests in rounds, in a thread of its own. A round repeats those that broke CTest's order.
+
+    No other suite's tests, and no step that reads the project, run meanwhile.
+    """
+
+    def __init__(self, run: "SuiteRun", plan: TurnPlan) -> None:
+        self.error: BaseException | None = None
+        self._run, self._plan, self._session = run, plan, run.session
+        self._stop: CrossError | None = None
+        self._jobs: list[GroupJob] = []
+        self._job_of: dict[str, GroupJob] = {}
+        self._spans: dict[str, _Span] = {}
+        self._outcomes: dict[str, Outcome] = {}
+        self._conflicts = Conflicts({})
+        self._unknown: set[str] = set()
+        """The unfinished tests of this round that have no footprint yet."""
+        self._held: dict[str, set[str]] = {}
+        """The failures that are not shown yet, each with the tests that may prove to be its cause."""
+        self._lock = threading.RLock()
+        self._thread = threading.Thread(target=self._take_turn, daemon=True)
+        self._thread.start()
+
+    def wait(self, tick: Callable[[], None] | None = None) -> None:
+        while self._thread.is_alive():
+            self._thread.join(2 * _POLL_SECONDS)
+            if tick:
+                tick()
+
+    def stop(self, error: CrossError) -> None:
+        """Give up the tests that have not started."""
+        self._stop = error
+        self._run.scheduler.withdraw(self._jobs, error)
+
+    def _take_turn(self) -> None:
+        plan, leftovers = self._plan, self._session.service(Leftovers)
+        try:
+            with self._locked(), real_folders(plan.cache.context, plan.hidden, self._on_footprint) as server:
+                journal = server.journal
+                for number in itertools.count(1):
+                    leftovers.discard(plan.lookup.reasons, plan.cache.context.output_areas)
+                    self._run_round(server, is_last=number > _MOST_ROUNDS)
+                    if number > _MOST_ROUNDS or not self._plan_next_round(journal, is_last=number == _MOST_ROUNDS):
+                        break
+        except Cancelled as error:
+            self._run.give_up([plan.tests[name] for name in plan.lookup.reasons if name not in self._held], error)
+        except BaseException as error:
+            self.error = error
+        for name in list(self._held):
+            self._run.report(self._outcomes[name])
+        self._run.report_cached(plan.lookup, plan.group_of)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        while (lock := try_lock(tests_lock(self._session))) is None:
+            if self._stop:
+                raise self._stop
+            pause(_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            os.close(lock)
+
+    def _run_round(self, server: JournalServer, *, is_last: bool) -> None:
+        plan, lookup = self._plan, self._plan.lookup
+        for name in lookup.reasons:
+            if self._cannot_be_watched(plan.tests[name]):
+                plan.footprints[name] = Footprint(writes=plan.footprints.get(name, Footprint()).writes, is_complete=False)
+        is_one_at_a_time = all(each.slots == 1 for name in lookup.reasons for each in plan.devices[name])
+        is_one_at_a_time &= len({each for name in lookup.reasons for each in plan.devices[name]}) == 1
+        in_one = is_last or is_one_at_a_time or not self._session.service(HostTools).library
+        self._unknown = lookup.reasons.keys() - plan.footprints.keys()
+        self._conflicts = Conflicts(plan.footprints)
+        jobs = []
+        for group, devices in plan.jobs(in_one=in_one):
+            jobs.append(job := self._run.job(plan.cache, group, lookup, devices, self._on_outcome, server))
+            job.serial |= any(not plan.footprints.get(test.name, Footprint()).is_complete for test in group.tests)
+            self._job_of |= {test.name: job for test in group.tests}
+        self._jobs = jobs
+        self._run.scheduler.submit(jobs)
+        if self._stop:
+            self.stop(self._stop)
+        self._run.scheduler.wait(jobs, lambda job: False)
+        if error := next((job.error for job in jobs if job.error), None):
+            raise error
+
+    def _cannot_be_watched(self, test: TestSpec) -> bool:
+        context = self._plan.cache.context
+        binary = None if test.is_script else context.binary(test.argv[0])
+        if not binary or binary.interpreter or all(test.needs_sandbox(each.info) for each in self._plan.devices[test.name]):
+            return False
+        return LOOKS_FOR_TRACER in context.marks(test.argv[:1]) or not self._session.service(HostTools).can_trace
+
+    def _on_footprint(self, name: str, footprint: Footprint, began_ns: int) -> None:
+        with self._lock:
+            if span := self._spans.get(name):  # a further attempt, or its server has ended
+                footprint, began_ns = self._plan.footprints[name].followed_by(footprint), span.began_ns
+            self._plan.footprints[name] = footprint
+            self._spans[name] = _Span(began_ns, time.time_ns())
+            self._conflicts.add(name, footprint)
+
+    def _on_outcome(self, outcome: Outcome) -> None:
+        """Show a verdict at once, unless it is a failure that a neighbour may have caused."""
+        name, position = outcome.result.name, self._plan.position
+        with self._lock:
+            self._outcomes[name] = outcome
+            self._unknown.discard(name)
+            if outcome.result.status in ("passed", "skipped") or self._session.options.maxfail:
+                self._run.report(outcome)
+            else:
+                others = (other for other in self._unknown if self._job_of[other] is not self._job_of[name])
+                self._held[name] = {
+                    other for other in others if self._job_of[other].has_begun or position[other] < position[name]
+                }
+            for failure, suspects in list(self._held.items()):
+                was_waiting = failure == name or name in suspects
+                suspects.discard(name)
+                if was_waiting and not suspects and not any(self._with_other_jobs(self._conflicts, failure)):
+                    del self._held[failure]
+                    self._run.report(self._outcomes[failure])
+
+    def _with_other_jobs(self, conflicts: Conflicts, name: str) -> Iterator[Conflict]:
+        return (each for each in conflicts.of(name) if self._job_of.get(each.writer) is not self._job_of.get(each.user))
+
+    def _plan_next_round(self, journal: Journal, *, is_last: bool) -> bool:
+        """Drop the verdicts that CTest's order might not have given, and undo those tests. Return whether any must run."""
+        plan, latest = self._plan, set(self._plan.lookup.reasons)
+        plan.ran |= latest
+        written_before = any(plan.cache.record(name).footprint for name in latest if name in plan.footprints)
+        if not (written_before or any(each.writes or each.bound for each in plan.footprints.values())):
+            return False
+        dropped = dict(self._out_of_order(latest))
+        plan.decide(journal.originals(), dropped)
+        if not plan.lookup.reasons:
+            return False
+        unstarted = (name for name, each in self._outcomes.items() if isinstance(each.error, TooManyFailures))
+        if more := dict.fromkeys(plan.tests if is_last else unstarted, Reason("needed")):
+            plan.decide(journal.originals(), more | plan.lookup.reasons)
+        again = [name for name in plan.tests if name in plan.ran and name in plan.lookup.reasons]
+        if again:
+            causes = [f"{name}: {why}" for name in again if (why := plan.lookup.reasons[name]).kind != "needed"]
+            self._session.console.note(f"running {summarize(again)} again, in CTest's order ({summarize(causes, 1)})")
+        for name in again:
+            outcome = self._outcomes.pop(name)
+            plan.cache.passes.drop_pass(name, outcome.result.device, plan.lookup.reasons[name])
+            self._run.take_back(name)
+            self._held.pop(name, None)
+            self._spans.pop(name, None)
+        plan.ran.difference_update(again)
+        journal.undo(again)
+        return True
+
+    def _out_of_order(self, latest: set[str]) -> Iterator[tuple[str, Reason]]:
+        """Yield the tests that another disturbed, by running beside them or out of turn."""
+        plan, spans = self._plan, self._spans
+        conflicts = Conflicts({name: plan.footprints[name] for name in spans})
+        for name in latest & spans.keys():
+            for conflict in self._with_other_jobs(conflicts, name):
+                early, late = sorted((conflict.writer, conflict.user), key=plan.position.__getitem__)
+                is_in_order = spans[early].ended_ns < spans[late].began_ns
+                is_apart = is_in_order or spans[late].ended_ns < spans[early].began_ns
+                if is_in_order or (is_apart and conflict.is_lock):
+                    continue
+                yield late, Reason("other", f"it shares {conflict.path} with {early}")
+                if conflict.user == early:
+                    yield early, Reason("other", f"it shares {conflict.path} with {late}")

@@ -1,0 +1,209 @@
+"""Watching one attempt at a test: its log, its part in the journal, and the footprint that they give."""
+
+import contextlib
+import os
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from doit_cross.executor.context import READS_ENVIRON, BuildContext
+from doit_cross.executor.discovery.spec import TestSpec
+from doit_cross.observe.footprint import Footprint, FootprintReader, View
+from doit_cross.observe.inputs import CONTENT, ENVIRONMENT, IMPLICIT_VARIABLES, VARIABLE
+from doit_cross.observe.logs import LogReader, ObservedJob
+from doit_cross.observe.watcher import Watcher
+from doit_cross.system.file_state import UNKNOWN, FileState
+from doit_cross.system.files import display_path, remove
+from doit_cross.system.journal import Change, Journal, Writer
+
+_LONGEST_SOCKET_FOLDER = 60
+_LARGEST_REQUEST = 1 << 15
+
+
+class Observed(NamedTuple):
+    """What one attempt was seen to do."""
+
+    job: ObservedJob
+    footprint: Footprint
+    doubt: str
+    """Why a pass must not be cached, if there is a reason."""
+    is_steady: bool
+
+
+class JournalServer:
+    """Hears from the library before each change, so that the journal saves the file first. preload.h has the format."""
+
+    def __init__(self, journal: Journal, on_footprint: Callable[[str, Footprint, int], None]) -> None:
+        """`on_footprint` gets each test's name, its footprint and when it began."""
+        self.journal, self.on_footprint = journal, on_footprint
+        self.watches: dict[str, TestWatch] = {}
+        self.error: BaseException | None = None
+        short = tempfile.gettempdir() if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER else "/tmp"
+        self.address = f"{tempfile.mkdtemp(prefix='doit-cross-', dir=short)}/journal"
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._listener.bind(self.address)
+        self._listener.listen(socket.SOMAXCONN)
+        self._listener.settimeout(1)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._is_closed = False
+        self._thread.start()
+
+    def close(self) -> None:
+        self._is_closed = True
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as waker, contextlib.suppress(OSError):
+            waker.connect(self.address)
+        self._thread.join()
+        self._listener.close()
+        remove(os.path.dirname(self.address))
+
+    def _serve(self) -> None:
+        while not self._is_closed:
+            self.journal.show_life()
+            with contextlib.suppress(OSError), self._listener.accept()[0] as connection:  # a timeout, or it was killed
+                connection.settimeout(5)
+                token, *request = os.fsdecode(connection.recv(_LARGEST_REQUEST)).split("\0")
+                # With no answer, the library ends the process before it changes anything.
+                if (watch := self.watches.get(token)) and watch.answer(*request[:3]):
+                    connection.send(b".")
+
+
+class TestWatch:
+    """The watch on one attempt. Without a server there is no journal, and what the attempt writes stays."""
+
+    def __init__(self, context: BuildContext, test: TestSpec, server: JournalServer | None) -> None:
+        self.began_ns = time.time_ns()
+        self.sysroot = ""
+        """The folder in which qemu looks first for each path."""
+        self.caveat = ""
+        """What to say whenever this pass is shown."""
+        self.error: OSError | None = None
+        """Why a file could not be saved."""
+        self._context, self._test, self._server = context, test, server
+        self._journal = server.journal if server else None
+        self._writer = Writer(test.name, test.is_script)
+        self._token = os.urandom(8).hex()
+        self._watcher = Watcher(context.session, f"test.{self._token}")
+        self._variables: dict[str, str] | None = None
+        self._events = bytearray()
+        self._has_unannounced = False
+        self._run_from_outside: set[str] = set()
+
+    def variables(self) -> dict[str, str]:
+        """Start the log, and return the variables that lead the library on this host to it and to the journal."""
+        if self._variables is None:
+            self._variables = self._watcher.start()
+            if not self._variables:
+                self._prepare_for_unannounced(self._test)
+            elif self._server:
+                self._server.watches[self._token] = self
+                self._variables["DOIT_CROSS_JOURNAL"] = f"{self._token}:{self._server.address}"
+        return self._variables
+
+    def note(self, letter: str, text: str) -> None:
+        """Log an event of the test's that the library cannot see, such as a file that a device asked for."""
+        if self._variables:
+            self._watcher.log(letter, text)
+        else:
+            self._events += os.fsencode(f"{letter}{text}\0")
+
+    @property
+    def has_journal(self) -> bool:
+        return self._journal is not None
+
+    def announce(self, letter: str, path: str) -> None:
+        """Save and log a path that we are about to write (W) or delete (D) on the test's behalf."""
+        if self._journal:
+            self.note(letter, path)
+            self._journal.announce(self._writer, self._context.paths.resolved(path, follow=False))
+
+    def has_created(self, path: str) -> bool:
+        return bool(self._journal and self._journal.has_created(self._test.name, path))
+
+    def answer(self, how: str, path: str, second: str) -> bool:
+        """Do what the library asks for before a change. Return whether the change may go ahead."""
+        assert self._journal
+        resolved = self._context.paths.resolved
+        try:
+            if how == "t":
+                self._prepare_for_unannounced(self._test)
+            elif how == "c":
+                self._journal.note_created(self._writer, resolved(path, follow=False))
+            else:
+                moves_to = resolved(second, follow=False) if how == "m" else ""
+                self._journal.announce(self._writer, resolved(path, follow=how == "f"), moves_to=moves_to)
+        except OSError as error:
+            self.error = error
+        return self.error is None
+
+    def from_outside(self, program: TestSpec, argv: tuple[str, ...], cwd: str, *, may_trace: bool) -> tuple[str, ...]:
+        """Return the command for a program that the library cannot enter. It runs under strace, or else unwatched."""
+        self._prepare_for_unannounced(program)
+        self._run_from_outside.add(os.path.normpath(os.path.join(cwd, program.argv[0])))
+        if may_trace:
+            return self._watcher.traced(argv, cwd)
+        self.note("U", f"{os.path.basename(program.argv[0])}, which is static and looks for a debugger,")
+        return argv
+
+    def read(self, hidden: set[str]) -> Observed:
+        """Return what the attempt has done so far. A test on a device was not given the `hidden` files."""
+        context, is_here = self._context, self._variables is not None
+        reader = LogReader(self._watcher, View(context.session, {}), [context.build.folder])
+        log = self._watcher.read_main_log()
+        job = reader.job(bytes(self._events) + log)
+        if is_here:
+            job.unwatched = job.unwatched or self._watcher.incomplete or ("" if job.loaded else "it cannot be watched")
+            self._add_variables(job)
+        job.opened -= self._run_from_outside  # qemu reads the program that it runs
+        job.loaded |= self._run_from_outside
+        changes, shared = self._changes(job)
+        before = dict.fromkeys(() if is_here else hidden, FileState("absent"))
+        view = View(context.session, before | {each.path: each.before for each in changes}, context.code_digest)
+        footprints = FootprintReader(view, reader.names, context.paths, changes)
+        footprint = footprints.read(job, self.began_ns, self.sysroot)
+        if self._server:
+            self._server.on_footprint(self._test.name, footprint, self.began_ns)
+        unsteady = footprints.unsteady or min(shared & job.rewritten, default="")
+        return Observed(job, footprint, self._doubt(job, unsteady), is_steady=not unsteady)
+
+    def close(self) -> None:
+        if self._server:
+            self._server.watches.pop(self._token, None)
+        if self._variables is not None:
+            self._watcher.clear()
+
+    def _doubt(self, job: ObservedJob, unsteady: str) -> str:
+        if job.unwatched:
+            return job.unwatched
+        if servers := job.connected - job.bound:
+            return f"it used a server outside itself ({min(servers)})"
+        return f"{display_path(unsteady, self._context.root)} changed while it ran" if unsteady else ""
+
+    def _add_variables(self, job: ObservedJob) -> None:
+        own_code = filter(self._context.paths.is_inside, job.loaded)
+        if ENVIRONMENT not in job.uses and READS_ENVIRON in self._context.marks(own_code):
+            job.uses.add(ENVIRONMENT)
+        job.uses.add(IMPLICIT_VARIABLES)
+        job.uses.difference_update(VARIABLE + name for name in self._test.env)
+
+    def _changes(self, job: ObservedJob) -> tuple[list[Change], set[str]]:
+        """Return the attempt's changes, and the paths among them that a running test has changed too."""
+        written = {self._context.paths.resolved(path, follow=False) for path in job.rewritten | job.appended | job.deleted}
+        if not (journal := self._journal):
+            made = (path for path in written if CONTENT + display_path(path, self._context.root) not in job.uses)
+            before = dict.fromkeys(written, FileState(UNKNOWN)) | dict.fromkeys(made, FileState("absent"))
+            return [Change(path, self._writer, before[path], after=FileState(UNKNOWN)) for path in written], set()
+        if self._has_unannounced:
+            written.update(*map(journal.known_below, job.moved))
+            journal.add_unannounced(self._writer, written | (journal.changed_since(self.began_ns) if job.unwatched else set()))
+        return journal.end(self._test.name)
+
+    def _prepare_for_unannounced(self, program: TestSpec) -> None:
+        if self._journal:
+            context, self._has_unannounced = self._context, True
+            texts = (*program.argv[1:], *self._test.env.values())
+            named = (each.path for text in texts for each in context.path_map.references(text, program.cwd))
+            areas = map(context.paths.resolved, (program.cwd, *(program.data or ()), *named))
+            self._journal.prepare_for_unannounced(self._writer, self.began_ns, areas)

@@ -1,0 +1,104 @@
+"""Building our own C code, such as the agent. The result goes in the cache that a user's checkouts share."""
+
+import contextlib
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from doit_cross.model.command import Command
+from doit_cross.model.errors import Unavailable
+from doit_cross.system.digests import content_hash
+from doit_cross.system.locks import locked
+from doit_cross.system.processes import capture
+from doit_cross.system.session import Session
+from doit_cross.system.signature import fingerprint
+from doit_cross.system.user_cache import user_cache_folder
+
+INSTALL_COMPILER = "install a C compiler for this host: apt-get install gcc libc6-dev"
+LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-delete-null-pointer-checks")
+
+_HOST_COMPILERS = ("cc", "gcc", "clang")  # not $CC, which often names a cross compiler
+_OPTIONS = ("-std=gnu11", "-O2", "-w", "-s", "-Wl,--as-needed")
+"""`--as-needed` stops a C++ compiler from linking its runtime, which a device may lack."""
+
+
+def built_once(
+    session: Session,
+    what: str,
+    sources: Sequence[Path],
+    flags: Sequence[str] = (),
+    compiler: Command | None = None,
+    check: Callable[[Path], None] = lambda built: None,
+) -> Path:
+    """Return a program or library, and build it if need be. Without a `compiler`, it is for this host."""
+    headers = sorted(header for folder in {source.parent for source in sources} for header in folder.glob("*.h"))
+    digests = session.digests.of_all(map(str, (*sources, *headers, *(compiler.argv[:1] if compiler else ()))))
+    target = compiler.argv if compiler else (os.uname().machine, _c_library())
+    key = fingerprint({"": "\0".join([*digests.values(), *target, *flags])})
+    if known := _intact(session, Path(session.store.read("programs", key, str) or os.devnull)):
+        return known
+    folder = programs_folder() / key
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):  # as in a container whose user has no home
+        folder = session.state / "work" / "programs" / key
+    try:
+        with locked(folder / ".lock"):
+            found = next(filter(None, (_intact(session, path) for path in folder.glob("[!.]*"))), None)
+            path = found or _build(session, what, sources, flags, compiler, check, folder)
+    except OSError as error:
+        remedy = "free some space there, or set DOIT_CROSS_CACHE to another folder"
+        raise Unavailable(f"cannot keep {what} in {folder}: {error.strerror}", remedy) from None
+    session.store.write("programs", key, str(path), only_here=True)
+    return path
+
+
+def programs_folder() -> Path:
+    return user_cache_folder() / "programs"
+
+
+def plain_path(path: Path) -> str:
+    """Return a name for a file that has no space, colon or comma. The loader and qemu split their lists at those."""
+    return _open_path(path, os.getpid()) if {" ", ":", ","} & set(str(path)) else str(path)
+
+
+@functools.cache
+def _open_path(path: Path, process: int) -> str:
+    return f"/proc/{process}/fd/{os.open(path, os.O_RDONLY)}"
+
+
+def _intact(session: Session, path: Path) -> Path | None:
+    return path if content_hash(session.digests.of(path)) == path.name else None
+
+
+def _c_library() -> str:
+    with contextlib.suppress(ValueError, OSError):
+        return os.confstr("CS_GNU_LIBC_VERSION") or ""
+    return ""
+
+
+def _build(
+    session: Session,
+    what: str,
+    sources: Sequence[Path],
+    flags: Sequence[str],
+    compiler: Command | None,
+    check: Callable[[Path], None],
+    folder: Path,
+) -> Path:
+    remedy = f"check that {compiler.argv[0]} can build a C program" if compiler else INSTALL_COMPILER
+    if compiler is None:
+        if not (found := next(filter(None, map(session.machine.which, _HOST_COMPILERS)), None)):
+            raise Unavailable("there is no C compiler for this host", remedy)
+        compiler = Command((str(found),))
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+        built = Path(scratch, "built")
+        as_c = (arg for source in sources for arg in ("-x", "c", str(source)))  # g++ obeys it for one file
+        argv = [*compiler.argv, *flags, *_OPTIONS, "-o", str(built), *as_c, "-ldl"]
+        done = capture(argv, cwd=compiler.cwd, env=compiler.env)
+        if done.code:
+            raise Unavailable(f"cannot build {what}: {(done.err or done.out).strip()[:1500]}", remedy)
+        check(built)
+        return built.replace(folder / content_hash(session.digests.of(built)))
