@@ -1,124 +1,124 @@
-/* Starts the programs of a watched command. A child stays watched even if its environment was cleared, and one
- * that cannot load this library runs under strace. */
-#include "preload.h"
+/* Starts the programs of a watched command: under this library, under strace, or through the launcher's client.
+ *
+ * DOIT_CROSS_LAUNCHER holds, on a line each: the target's ELF machine, the host's build of this library, the client's
+ * path, the server's socket, and the folder that target programs lie in. That is "/" unless the host has the same
+ * machine.
+ */
+#include "calls.h"
+#include "exec.h"
 
-#include <link.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
+#ifndef ON_DEVICE
+enum { MAX_CHANGES = MAX_VARIABLES + 6, SPAWN_SLOTS = 61 };
 
-#define HEADER_SIZE 4096
-#define MAX_INTERPRETERS 4
+/* The file actions of posix_spawn that change the child's folder. We cannot tell where a relative path leads then. */
+static const void *moving_actions[SPAWN_SLOTS];
 
-enum program { CAN_PRELOAD, NEEDS_STRACE, CANNOT_BE_WATCHED };
+void notes_spawn_folder(struct call *call, bool changes) {
+    const void *actions = pointer(call->arguments[0]), **slot = &moving_actions[(uintptr_t)actions % SPAWN_SLOTS];
+    if (changes || *slot == actions) *slot = changes ? actions : NULL;
+    invoke(call);
+}
 
-static const char *loader_name = "";
+bool changes_folder(const void *actions) {
+    return actions && moving_actions[(uintptr_t)actions % SPAWN_SLOTS] == actions;
+}
 
-/* The loader is the object that defines _r_debug. */
-__attribute__((constructor)) static void note_loader(void) {
-    Dl_info loader;
-    if (dladdr(dlsym(RTLD_NEXT, "_r_debug"), &loader)) {
-        loader_name = loader.dli_fname;
+static bool is_active(void) { return settings.log || settings.journal || settings.launcher[LAUNCHER_FOLDER]; }
+
+/* Returns room for all the variables that we may change. */
+static size_t room_for_changes(char *const *environment) {
+    size_t room = 2 * (size_t)PATH_MAX;
+    for (; environment && *environment; environment++) {
+        if (starts_with(*environment, "LD_PRELOAD=") || strstr(*environment, "SAN_OPTIONS=")) room += strlen(*environment);
     }
+    return room;
 }
 
-/* A static program has no loader, and another loader means another C library or processor. */
-static bool has_our_loader(long file, const char *header, size_t size) {
-    ElfW(Ehdr) elf;
-    memcpy(&elf, header, sizeof elf);
-    for (size_t at = 0; at < elf.e_phnum && elf.e_phoff < size; at++) {
-        ElfW(Phdr) segment;
-        size_t offset = elf.e_phoff + at * sizeof segment;
-        if (offset + sizeof segment > size) {
-            break;
-        }
-        memcpy(&segment, header + offset, sizeof segment);
-        char name[256] = "";
-        if (segment.p_type == PT_INTERP && pread((int)file, name, sizeof name - 1, (off_t)segment.p_offset) > 0) {
-            return strcmp(name, loader_name) == 0;
-        }
+static const char *with_option(struct buffer *texts, char *const *environment, const char *name, const char *option) {
+    const char *value = find_variable(environment, name);
+    size_t begin = texts->size;
+    ADD(texts, name, "=", value ? value : "", option);
+    return end_text(texts, begin);
+}
+
+/* Lists the changes to a child's environment, with LD_PRELOAD's first. Returns the end of the list. */
+static const char **list_changes(const char **changes, struct buffer *texts, char *const *environment,
+                                 struct program program) {
+    add_preload(texts, environment, program.rejects_library ? NULL : settings.childs_library);
+    *changes++ = end_text(texts, 0);
+    for (const char *const *variable = settings.variables; *variable; variable++) *changes++ = *variable;
+    if (program.kind != CAN_ENTER && program.kind != NEEDS_LAUNCHER) return changes;
+    if (program.has_asan_options) *changes++ = with_option(texts, environment, "ASAN_OPTIONS", ANY_LINK_ORDER);
+    if (program.has_print_hook && settings.log) { /* every runtime reads one of these two */
+        *changes++ = with_option(texts, environment, "UBSAN_OPTIONS", REPORT_TO_SYSLOG);
+        *changes++ = with_option(texts, environment, "LSAN_OPTIONS", REPORT_TO_SYSLOG);
     }
-    return false;
+    return changes;
 }
 
-/* Go and qemu make their system calls without the C library. */
-static bool bypasses_libc(const char *path, const char *header, size_t size) {
-    static const char go_note[] = "\4\0\0\0Go\0";
-    const char *slash = strrchr(path, '/');
-    return strncmp(slash ? slash + 1 : path, "qemu-", 5) == 0 || memmem(header, size, go_note, sizeof go_note);
+static bool has_tracer(void) {
+    BUFFER(status);
+    add_content(&status, "/proc/self/status");
+    return status.size && !strstr(status.text, "TracerPid:\t0\n");
 }
 
-static enum program classify(const char *program) {
-    char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s", program);
-    for (int depth = 0; depth < MAX_INTERPRETERS; depth++) {
-        char header[HEADER_SIZE + 1] = "";
-        struct statx status = {0};
-        syscall(SYS_statx, AT_FDCWD, path, 0, STATX_MODE, &status);
-        if (!S_ISREG(status.stx_mode) || syscall(SYS_faccessat, AT_FDCWD, path, X_OK) != 0) {
-            log_path(status.stx_mode ? EVENT_EXISTS : EVENT_MISSING, AT_FDCWD, path);
-            return CAN_PRELOAD; /* the real call reports the error */
-        }
-        long file = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-        long size = syscall(SYS_read, file, header, HEADER_SIZE);
-        bool is_elf = memcmp(header, ELFMAG, SELFMAG) == 0;
-        bool can_preload = is_elf && has_our_loader(file, header, size) && !bypasses_libc(path, header, size);
-        syscall(SYS_close, file);
-        if (size < 0 || status.stx_mode & (S_ISUID | S_ISGID)) {
-            return CANNOT_BE_WATCHED;
-        }
-        if (strncmp(header, "#!", 2) != 0) {
-            return can_preload || !is_elf ? CAN_PRELOAD : NEEDS_STRACE;
-        }
-        const char *interpreter = header + 2 + strspn(header + 2, " \t");
-        (void)snprintf(path, sizeof path, "%.*s", (int)strcspn(interpreter, " \t\n"), interpreter);
-        log_path(EVENT_READ, AT_FDCWD, path);
-    }
-    return CAN_PRELOAD;
-}
-
-/* The script `.trace`, which observe/watcher.py writes, runs the program under strace where there is one. */
+/* The script `.trace`, which observe/watcher.py writes, runs a command under strace where there is one. Neither may
+ * load this library, so a second shell sets LD_PRELOAD again for the program's children. */
 static int call_traced(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment,
-                       char *const *changes) {
-    char script[PATH_MAX + 8];
-    char event[JOB_LENGTH + PATH_MAX + 1] = "";
-    char name[JOB_LENGTH + 1];
-    new_name(name);
-    memcpy(event, name, JOB_LENGTH);
-    syscall(SYS_getcwd, event + JOB_LENGTH, PATH_MAX);
-    log_text(EVENT_TRACED, event);
-    log_path(EVENT_READ, AT_FDCWD, path);
-    (void)snprintf(script, sizeof script, "%s/.trace", watch.folder);
-    size_t size = count(argv);
-    char *arguments[size + 5];
-    char **end = arguments;
-    *end++ = "sh";
-    *end++ = script;
-    *end++ = name;
-    *end++ = (char *)path;
-    for (size_t at = 1; at < size; at++) {
-        *end++ = argv[at];
+                       const char **changes) {
+    EXEC_BUFFER(texts, 0);
+    add_new_name(&texts);
+    add_path(&texts, AT_FDCWD, "");
+    log_text(EVENT_TRACED, texts.text);
+    save(SAVE_FOR_UNSEEN, AT_FDCWD, "");
+    cut(&texts, JOB_LENGTH);
+    const char *name = end_text(&texts, 0), *script = texts.text + texts.size, *preload = changes[0];
+    ADD(&texts, settings.folder, "/.trace");
+    changes[0] = "LD_PRELOAD";
+    const char *plain[] = {"/bin/sh", script, name, path, NULL};
+    const char *preloading[] = {"/bin/sh", script, name, "/bin/sh", "-c", "export \"$0\"; exec \"$@\"", preload, path, NULL};
+    return call_through(spawn, strchr(preload, '=') ? preloading : plain, 1, argv, environment, changes);
+}
+
+static struct program decide(const struct spawn *spawn, const char *path, char *const *environment) {
+    struct program unknown = {CANNOT_BE_WATCHED, false, false, false};
+    if (!settings.childs_library || (spawn && *path != '/' && changes_folder(pointer(spawn->actions)))) return unknown;
+    struct program program = classify(path);
+    if (program.kind == CAN_ENTER && find_variable(environment, "LD_TRACE_LOADED_OBJECTS")) {
+        program = (struct program){NEEDS_STRACE, true, false, false};
     }
-    *end = NULL;
-    return call_real(spawn, "/bin/sh", arguments, environment, changes);
+    /* A process has only one tracer, which may be the program's debugger. */
+    if (program.kind == NEEDS_STRACE && !settings.is_under_our_strace && (!settings.log || has_tracer())) {
+        program.kind = CANNOT_BE_WATCHED;
+    }
+    return program;
 }
 
 int start_program(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment) {
-    if (!watch.is_logging) {
-        return call_real(spawn, path, argv, environment, NULL);
+    if (!is_active() || !path) return call_real(spawn, path, argv, environment, NULL);
+#ifdef UNDER_QEMU
+    if (strcmp(path, "/proc/self/exe") == 0) path = settings.program; /* for the kernel, that link leads to qemu */
+#endif
+    forget_all();
+    struct program program = decide(spawn, path, environment);
+    EXEC_BUFFER(texts, room_for_changes(environment));
+    const char *changes[MAX_CHANGES] = {NULL}, **end = list_changes(changes, &texts, environment, program);
+    if (program.kind != CAN_ENTER) log_path(EVENT_CODE, AT_FDCWD, path); /* it will not log itself */
+    if (program.kind == CANNOT_BE_WATCHED) go_unwatched(path);
+    int result;
+    if (program.kind == NEEDS_LAUNCHER) {
+        const char *client[] = {settings.launcher[LAUNCHER_CLIENT], settings.launcher[LAUNCHER_SOCKET], path, NULL};
+        result = call_through(spawn, client, 0, argv, environment, changes);
+    } else if (program.kind == NEEDS_STRACE && !settings.is_under_our_strace) {
+        *end = TRACED_VARIABLE "=1";
+        result = call_traced(spawn, path, argv, environment, changes);
+    } else {
+        result = call_real(spawn, path, argv, environment, changes);
     }
-    enum program program = classify(path);
-    if (program == CANNOT_BE_WATCHED) {
-        log_text(EVENT_UNWATCHED, path);
-    }
-    char preload[preload_size(environment, watch.library)];
-    char folder[PATH_MAX + 32];
-    char job[JOB_LENGTH + 32];
-    format_preload(preload, environment, watch.library, program == CAN_PRELOAD);
-    (void)snprintf(folder, sizeof folder, FOLDER_VARIABLE "=%s", watch.folder);
-    (void)snprintf(job, sizeof job, JOB_VARIABLE "=%s", watch.job);
-    char *changes[] = {preload, folder, job, NULL};
-    return (program == NEEDS_STRACE ? call_traced : call_real)(spawn, path, argv, environment, changes);
+    int error = errno;
+    if (result) log_existence(AT_FDCWD, path, 0);
+    errno = error;
+    return result;
 }
 
 int check_program(const char *path) {
@@ -127,28 +127,43 @@ int check_program(const char *path) {
     return error;
 }
 
-EXPORT int fexecve(int descriptor, char *const argv[], char *const environment[]) {
-    REAL(fexecve)
-    log_text(EVENT_UNWATCHED, program_invocation_name);
-    return real(descriptor, argv, environment);
+static void add_quoted(struct buffer *command, const char *text) {
+    ADD(command, " '");
+    for (; *text; text++) add_bytes(command, *text == '\'' ? "'\\''" : text, *text == '\'' ? 4 : 1);
+    ADD(command, "'");
 }
 
-/* These start a shell from inside libc, with the environment as it stands. */
-static void check_environment(const char *command) {
-    const char *preload = find_variable(environ, "LD_PRELOAD");
-    if (watch.is_logging && !(preload && strstr(preload, watch.library) && find_variable(environ, JOB_VARIABLE))) {
-        log_text(EVENT_UNWATCHED, command ? command : "");
+static bool is_in_effect(const char *change) {
+    const char *value = find_variable(environ, change), *wanted = strchr(change, '=');
+    return !wanted || (value && strcmp(value, wanted + 1) == 0);
+}
+
+/* The shell gets the environment as it stands. If that lacks our variables, the shell sets them and starts anew. */
+void runs_command(struct call *call, struct place command) {
+    const char *text = path_of(command);
+    if (!is_active() || !text || !settings.childs_library) {
+        if (text) go_unwatched(text);
+        invoke(call);
+        return;
     }
+    SIZED_BUFFER(texts, room_for_changes(environ));
+    const char *changes[MAX_CHANGES] = {NULL};
+    list_changes(changes, &texts, environ, (struct program){CAN_ENTER, false, false, false});
+    size_t size = strlen(text) + 64;
+    for (const char **change = changes; *change; change++) size += strlen(*change) + 1;
+    SIZED_BUFFER(restart, 4 * size);
+    for (const char **change = changes; *change; change++) {
+        if (is_in_effect(*change)) continue;
+        if (!restart.size) ADD(&restart, "export");
+        add_quoted(&restart, *change);
+    }
+    if (restart.size) {
+        ADD(&restart, "; exec /bin/sh -c");
+        add_quoted(&restart, text);
+        ADD(&restart, " sh");
+        *command.argument = (word)restart.text;
+    }
+    forget_all();
+    invoke(call);
 }
-
-EXPORT int system(const char *command) {
-    REAL(system)
-    check_environment(command);
-    return real(command);
-}
-
-EXPORT FILE *popen(const char *command, const char *mode) {
-    REAL(popen)
-    check_environment(command);
-    return real(command, mode);
-}
+#endif

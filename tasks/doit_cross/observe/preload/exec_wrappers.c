@@ -1,104 +1,69 @@
 /* Wraps the C library's ways to start a program, so that they all end in start_program(). */
-#include "exec_wrappers.h"
+#include "exec.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
-/* AddressSanitizer would refuse to start when it is not the first library loaded. */
-EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
+#ifdef __BIONIC__
+#define SHELL "/system/bin/sh"
+#else
+#define SHELL "/bin/sh"
+#endif
 
-size_t count(char *const *list) {
-    size_t size = 0;
-    while (list && list[size]) {
-        size++;
-    }
-    return size;
-}
-
-char *find_variable(char *const *environment, const char *name) {
-    size_t length = strlen(name);
-    for (; environment && *environment; environment++) {
-        if (strncmp(*environment, name, length) == 0 && (*environment)[length] == '=') {
-            return *environment + length + 1;
-        }
-    }
-    return NULL;
-}
-
-static const char *other_preloads(char *const *environment, const char *library) {
-    const char *all = find_variable(environment, "LD_PRELOAD");
-    size_t own = strlen(library);
-    if (all && strncmp(all, library, own) == 0) {
-        return all + own + (all[own] != '\0');
-    }
-    return all ? all : "";
-}
-
-size_t preload_size(char *const *environment, const char *library) {
-    return sizeof "LD_PRELOAD=:" + strlen(library) + strlen(other_preloads(environment, library));
-}
-
-void format_preload(char *change, char *const *environment, const char *library, bool is_wanted) {
-    const char *others = other_preloads(environment, library);
-    (void)snprintf(change, preload_size(environment, library), "LD_PRELOAD%s%s%s%s", is_wanted || *others ? "=" : "",
-                   is_wanted ? library : "", is_wanted && *others ? ":" : "", others);
-}
-
-static bool is_changed(const char *variable, char *const *changes) {
-    for (; changes && *changes; changes++) {
-        size_t length = strcspn(*changes, "=");
-        if (strncmp(variable, *changes, length) == 0 && variable[length] == '=') {
-            return true;
-        }
-    }
-    return false;
-}
+static void add_item(struct buffer *list, const char *item) { add_bytes(list, (const void *)&item, sizeof item); }
 
 int call_real(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment,
-              char *const *changes) {
-    char *variables[count(environment) + count(changes) + 1];
-    char **end = variables;
+              const char *const *changes) {
+    static function *real;
+    char *const *changed = (char *const *)changes;
+    EXEC_BUFFER(variables, (count(environment) + count(changed) + 1) * sizeof(char *));
     for (; environment && *environment; environment++) {
-        if (!is_changed(*environment, changes)) {
-            *end++ = *environment;
+        size_t length = strcspn(*environment, "=");
+        char *const *change = changed;
+        while (change && *change && (strcspn(*change, "=") != length || strncmp(*change, *environment, length) != 0)) {
+            change++;
         }
+        if (!change || !*change) add_item(&variables, *environment);
     }
-    for (; changes && *changes; changes++) {
-        if (strchr(*changes, '=')) {
-            *end++ = *changes;
-        }
+    for (; changed && *changed; changed++) {
+        if (strchr(*changed, '=')) add_item(&variables, *changed);
     }
-    *end = NULL;
-    if (spawn->is_spawn) {
-        REAL(posix_spawn)
-        return real ? real(spawn->pid, path, spawn->actions, spawn->attributes, argv, variables) : ENOSYS;
-    }
-    REAL(execve)
-    return real(path, argv, variables);
+    add_item(&variables, NULL);
+    word list = (word)variables.text;
+    if (spawn) return (int)spawn->real(spawn->child, (word)path, spawn->actions, spawn->attributes, (word)argv, list, 0);
+    return (int)next_function(&real, "execve")((word)path, (word)argv, list, 0, 0, 0, 0);
+}
+
+static char *const *replace_first(struct buffer *list, const char *const *first, size_t dropped, char *const *argv) {
+    for (; *first; first++) add_item(list, *first);
+    for (size_t at = dropped, size = count(argv); at < size; at++) add_item(list, argv[at]);
+    add_item(list, NULL);
+    return (char *const *)list->text;
+}
+
+int call_through(const struct spawn *spawn, const char *const *first, size_t dropped, char *const *argv,
+                 char *const *environment, const char *const *changes) {
+    EXEC_BUFFER(list, (count((char *const *)first) + count(argv) + 1) * sizeof(char *));
+    return call_real(spawn, first[0], replace_first(&list, first, dropped, argv), environment, changes);
 }
 
 int why_not_runnable(const char *path) {
-    if (syscall(SYS_faccessat, AT_FDCWD, path, X_OK) != 0) {
-        return errno == EACCES ? EACCES : ENOENT;
-    }
-    long folder = syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return folder >= 0 ? (syscall(SYS_close, folder), EACCES) : 0;
+    if (KERNEL(faccessat, AT_FDCWD, path, X_OK) != 0) return errno == EACCES ? EACCES : ENOENT;
+    return S_ISREG(mode_of(AT_FDCWD, path, 0)) ? 0 : EACCES;
 }
 
 /* Searches PATH as execvp does. */
-static const char *find_program(const char *name, char *path) {
-    if (strchr(name, '/') || !*name) {
-        return name;
-    }
+static const char *find_program(const char *name, struct buffer *path) {
+    if (strchr(name, '/') || !*name) return name;
     const char *folders = find_variable(environ, "PATH");
     int error = ENOENT;
+    start();
     for (folders = folders ? folders : "/bin:/usr/bin:/system/bin";; folders++) {
-        int length = (int)strcspn(folders, ":");
-        (void)snprintf(path, PATH_MAX, "%.*s/%s", length ? length : 1, length ? folders : ".", name);
-        int problem = check_program(path);
-        if (!problem) {
-            return path;
-        }
+        size_t length = strcspn(folders, ":");
+        cut(path, 0);
+        add_bytes(path, folders, length);
+        ADD(path, length ? "/" : "./", name);
+        int problem = check_program(path->text);
+        if (!problem) return path->text;
         error = problem == EACCES ? EACCES : error;
         folders += length;
         if (!*folders) {
@@ -108,60 +73,79 @@ static const char *find_program(const char *name, char *path) {
     }
 }
 
-EXPORT int execve(const char *path, char *const argv[], char *const environment[]) {
-    return start_program(&(struct spawn){0}, path, argv, environment);
+static int execute(const char *path, char *const *argv, char *const *environment) {
+    start();
+    return start_program(NULL, path, argv, environment);
 }
 
-EXPORT int execvpe(const char *name, char *const argv[], char *const environment[]) {
-    char buffer[PATH_MAX];
-    const char *path = find_program(name, buffer);
-    if (path && execve(path, argv, environment) < 0 && errno == ENOEXEC) { /* a script with no #! */
-        size_t size = count(argv);
-        char *arguments[size + 3];
-        arguments[0] = SHELL;
-        arguments[1] = (char *)path;
-        arguments[2] = NULL;
-        memcpy((void *)(arguments + 2), (const void *)(argv + 1), size * sizeof *argv);
-        execve(arguments[0], arguments, environment);
+static int execute_on_path(const char *name, char *const *argv, char *const *environment) {
+    EXEC_BUFFER(found, 0);
+    const char *path = find_program(name, &found);
+    if (path && execute(path, argv, environment) < 0 && errno == ENOEXEC) { /* a script with no #! */
+        EXEC_BUFFER(list, (count(argv) + 3) * sizeof(char *));
+        execute(SHELL, replace_first(&list, (const char *[]){SHELL, path, NULL}, 1, argv), environment);
     }
     return -1;
 }
 
-EXPORT int execv(const char *path, char *const argv[]) { return execve(path, argv, environ); }
-EXPORT int execvp(const char *name, char *const argv[]) { return execvpe(name, argv, environ); }
+int execute_at(int folder, const char *path, char *const *argv, char *const *environment) {
+    if (folder == AT_FDCWD || *path == '/') return execute(path, argv, environment);
+    EXEC_BUFFER(absolute, 0);
+    if (add_path(&absolute, folder, path) && mode_of(AT_FDCWD, absolute.text, 0)) {
+        return execute(absolute.text, argv, environment);
+    }
+#ifndef ON_DEVICE
+    if (!*path) go_unwatched("a program without a file");
+#endif
+    return (int)KERNEL(execveat, folder, path, argv, environment, AT_EMPTY_PATH);
+}
+
+EXPORT int execve(const char *path, char *const argv[], char *const envp[]) { return execute(path, argv, envp); }
+EXPORT int execv(const char *path, char *const argv[]) { return execute(path, argv, environ); }
+EXPORT int execvp(const char *name, char *const argv[]) { return execute_on_path(name, argv, environ); }
+EXPORT int fexecve(int file, char *const argv[], char *const envp[]) { return execute_at(file, "", argv, envp); }
+
+EXPORT int execvpe(const char *name, char *const argv[], char *const envp[]) {
+    return execute_on_path(name, argv, envp);
+}
+
+EXPORT int execveat(int folder, const char *path, char *const argv[], char *const envp[], int flags) {
+    bool is_refused = flags & AT_SYMLINK_NOFOLLOW && S_ISLNK(mode_of(folder, path, AT_SYMLINK_NOFOLLOW));
+    if (!is_refused && (*path || flags & AT_EMPTY_PATH)) return execute_at(folder, path, argv, envp);
+    return (int)KERNEL(execveat, folder, path, argv, envp, flags);
+}
 
 #define EXECL(name, call, environment)                          \
     EXPORT int name(const char *path, const char *first, ...) { \
         va_list rest;                                           \
         va_start(rest, first);                                  \
-        size_t size = 1;                                        \
-        while (va_arg(rest, char *)) {                          \
-            size++;                                             \
+        EXEC_BUFFER(list, 0);                                   \
+        for (; first; first = va_arg(rest, const char *)) {     \
+            add_item(&list, first);                             \
         }                                                       \
+        add_item(&list, NULL);                                  \
+        call(path, (char *const *)list.text, environment);      \
         va_end(rest);                                           \
-        char *argv[size + 1];                                   \
-        argv[0] = (char *)first;                                \
-        va_start(rest, first);                                  \
-        for (size_t at = 1; at <= size; at++) {                 \
-            argv[at] = va_arg(rest, char *);                    \
-        }                                                       \
-        int result = call(path, argv, environment);             \
-        va_end(rest);                                           \
-        return result;                                          \
+        return -1;                                              \
     }
+EXECL(execl, execute, environ)
+EXECL(execlp, execute_on_path, environ)
+EXECL(execle, execute, va_arg(rest, char **))
 
-EXECL(execl, execve, environ)
-EXECL(execlp, execvpe, environ)
-EXECL(execle, execve, va_arg(rest, char **))
-
-EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
-                       const posix_spawnattr_t *attributes, char *const argv[], char *const environment[]) {
-    return start_program(&(struct spawn){true, pid, actions, attributes}, path, argv, environment);
-}
-
-EXPORT int posix_spawnp(pid_t *pid, const char *name, const posix_spawn_file_actions_t *actions,
-                        const posix_spawnattr_t *attributes, char *const argv[], char *const environment[]) {
-    char buffer[PATH_MAX];
-    const char *path = find_program(name, buffer);
-    return path ? posix_spawn(pid, path, actions, attributes, argv, environment) : errno;
-}
+/* `plain` is the form that does not search PATH. Bionic's headers hide these before API level 28. */
+#define SPAWN(name, plain, searches)                                                                         \
+    EXPORT int name(word child, const char *path, word actions, word attributes, char **argv, char **envp) { \
+        static function *real;                                                                               \
+        struct spawn spawn = {next_function(&real, #plain), child, actions, attributes};                     \
+        BUFFER(found);                                                                                       \
+        start();                                                                                             \
+        if (!spawn.real) return ENOSYS;                                                                      \
+        if (searches) path = find_program(path, &found);                                                     \
+        return path ? start_program(&spawn, path, argv, envp) : errno;                                       \
+    }
+SPAWN(posix_spawn, posix_spawn, false)
+SPAWN(posix_spawnp, posix_spawn, true)
+#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 39 /* a program may test whether these exist */
+SPAWN(pidfd_spawn, pidfd_spawn, false)
+SPAWN(pidfd_spawnp, pidfd_spawn, true)
+#endif

@@ -1,98 +1,125 @@
-/* Appends events to the job's log. Each is one write, so processes can share a log and a kill loses nothing. */
+/* Appends events to the job's log. A record is one write, so processes can share a log and a kill loses nothing.
+ *
+ * The log is open only during that write. So the program never meets our descriptor, whatever it closes or counts.
+ */
 #include "preload.h"
 
-#include <stdio.h>
+#ifndef ON_DEVICE
+enum { VERSIONS = 512 };
 
-/* Shells and servers use the low descriptors by number. */
-#define LOWEST_DESCRIPTOR 900
+/* Counts how often paths were created or deleted, by their hash. What follows such a change is no repeat. */
+static uint16_t versions[VERSIONS];
 
-static int log_descriptor = -1;
-static char log_name[PATH_MAX + JOB_LENGTH + 2];
-
-static int open_log(int flags) {
-    int first = (int)syscall(SYS_openat, AT_FDCWD, log_name, O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0666);
-    int high = first < 0 ? -1 : (int)syscall(SYS_fcntl, first, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR);
-    if (high < 0) {
-        return first;
-    }
-    syscall(SYS_close, first);
-    return high;
+/* Marks all the logs as incomplete. It does so by removing a file, which needs no descriptor and no free space. */
+void give_up(void) {
+    if (!settings.folder) return;
+    BUFFER(marker);
+    ADD(&marker, settings.folder, "/.complete");
+    KERNEL(unlinkat, AT_FDCWD, marker.text, 0);
 }
 
-bool log_open(bool create) {
-    (void)snprintf(log_name, sizeof log_name, "%s/%s", watch.folder, watch.job);
-    log_descriptor = open_log(create ? O_CREAT : 0);
-    return log_descriptor >= 0;
+/* A write past the limit on a file's size would kill the program. */
+static bool fits_size_limit(int file, size_t size) {
+    uint64_t limits[2];
+    if (KERNEL(prlimit64, 0, 1 /* RLIMIT_FSIZE */, NULL, limits) != 0 || limits[0] == UINT64_MAX) return true;
+    return (uint64_t)KERNEL(lseek, file, 0L, SEEK_END) + size <= limits[0];
 }
 
-/* Marks all the logs as incomplete. It does so by removing a file, which works on a full disk too. */
-static void give_up(void) {
-    char marker[PATH_MAX + 16];
-    (void)snprintf(marker, sizeof marker, "%s/.complete", watch.folder);
-    syscall(SYS_unlinkat, AT_FDCWD, marker, 0);
+static void append(const struct buffer *record) {
+    int file = (int)KERNEL(openat, AT_FDCWD, settings.log, O_WRONLY | O_APPEND | O_CLOEXEC | O_LARGEFILE, 0);
+    if (file < 0) {
+        if (errno != ENOENT) give_up(); /* a daemon that outlives its log must not spoil the next one */
+        return;
+    }
+    bool fits = fits_size_limit(file, record->size);
+    if (!fits || KERNEL(write, file, record->text, record->size) != (long)record->size) give_up();
+    KERNEL(close, file);
 }
 
-static void append(const char *event, size_t size) {
-    long written = syscall(SYS_write, log_descriptor, event, size);
-    if (written < 0 && errno == EBADF) {
-        /* The program closed all its descriptors. We may be in a vfork child, so the parent's number stays. */
-        int descriptor = open_log(0);
-        written = syscall(SYS_write, descriptor, event, size);
-        syscall(SYS_close, descriptor);
-    }
-    if (written != (long)size) {
-        give_up();
-    }
+static void add_event(struct buffer *record, enum event event, const char *text) {
+    add_bytes(record, &(char){(char)event}, 1);
+    add_bytes(record, text, strlen(text) + 1);
 }
 
 void log_text(enum event event, const char *text) {
-    if (!watch.is_logging) {
-        return;
-    }
-    int saved_errno = errno;
-    char line[PATH_MAX + 2] = {(char)event};
-    size_t length = strnlen(text, PATH_MAX);
-    memcpy(line + 1, text, length);
-    append(line, length + 2);
-    errno = saved_errno;
+    uint64_t key = settings.log ? key_of(event, text) : 0;
+    if (!settings.log || is_remembered(key)) return;
+    SIZED_BUFFER(record, strlen(text) + 2);
+    add_event(&record, event, text);
+    append(&record);
+    remember(key);
 }
 
-/* Writes the folder's absolute path, and returns its length or a negative number. */
-static long folder_path(int folder, char *path) {
-    if (folder == AT_FDCWD) {
-        return syscall(SYS_getcwd, path, PATH_MAX) - 1;
-    }
-    char link[32];
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
-    return syscall(SYS_readlinkat, AT_FDCWD, link, path, PATH_MAX);
+static bool find_path(struct buffer *absolute, int folder, const char *path) {
+    if (!settings.log || !path) return false;
+    if (add_path(absolute, folder, path)) return true;
+    bool lacks_proc = errno == ENOENT && folder != AT_FDCWD && mode_of(folder, "", AT_EMPTY_PATH);
+    if (lacks_proc || errno == ENAMETOOLONG || errno == ERANGE) give_up();
+    return false;
+}
+
+/* qemu looks for an absolute path in the sysroot first, and the log names the file that the host has. */
+static void find_in_sysroot(struct buffer *absolute) {
+#ifdef UNDER_QEMU
+    BUFFER(inside);
+    if (!add_real_path(&inside, AT_FDCWD, "/") || inside.size == 1) return;
+    ADD(&inside, absolute->text);
+    if (!mode_of(AT_FDCWD, inside.text, 0)) return;
+    cut(absolute, 0);
+    ADD(absolute, inside.text);
+#endif
+    (void)absolute;
+}
+
+static uint16_t *version_of(const char *path) { return &versions[hash_text(HASH_START, path) % VERSIONS]; }
+
+void note_creation(int folder, const char *path) {
+    BUFFER(absolute);
+    if (find_path(&absolute, folder, path)) ++*version_of(absolute.text);
+}
+
+static void log_record(const char *target, enum event first, enum event second, int folder, const char *path) {
+    BUFFER(absolute);
+    if (!find_path(&absolute, folder, path)) return;
+    uint16_t *version = version_of(absolute.text);
+    bool creates = first == EVENT_MISSING || second == EVENT_APPEND_NEW || second == EVENT_UPDATE_NEW;
+    if (creates || second == EVENT_DELETE) ++*version;
+    uint64_t key = key_of((unsigned)*version << 16 | first << 8 | second, absolute.text);
+    if (is_remembered(key)) return;
+    if (*path == '/' && (second == EVENT_CODE || second == EVENT_READ)) find_in_sysroot(&absolute);
+    BUFFER(record);
+    if (target) add_event(&record, EVENT_LINK_TARGET, target);
+    if (first) add_event(&record, first, absolute.text);
+    add_event(&record, second, absolute.text);
+    append(&record);
+    remember(key); /* only now, or another thread's next event could come before this one */
+}
+
+void log_events(enum event first, enum event second, int folder, const char *path) {
+    log_record(NULL, first, second, folder, path);
 }
 
 void log_path(enum event event, int folder, const char *path) {
-    if (!watch.is_logging || !path || !*path) {
-        return;
-    }
-    int saved_errno = errno;
-    char line[2 * PATH_MAX + 4];
-    line[0] = (char)event;
-    long start = *path == '/' ? 0 : folder_path(folder, line + 1);
-    if (start >= 0) {
-        if (*path != '/') {
-            line[++start] = '/';
-        }
-        size_t length = strnlen(path, PATH_MAX);
-        memcpy(line + 1 + start, path, length);
-        line[1 + start + length] = '\0';
-        append(line, start + length + 2);
-    } else if (folder != AT_FDCWD && syscall(SYS_fcntl, folder, F_GETFD) >= 0) {
-        give_up(); /* there is no /proc */
-    }
-    errno = saved_errno;
+    if (path && *path) log_record(NULL, 0, event, folder, path);
 }
 
-void log_result(bool worked, enum event event, int folder, const char *path) {
-    if (worked) {
-        log_path(event, folder, path);
-    } else if (errno != EFAULT) {
-        log_path(errno == ENOENT ? EVENT_MISSING : EVENT_EXISTS, folder, path);
-    }
+void log_link(const char *target, int folder, const char *path) {
+    log_record(target, EVENT_MISSING, EVENT_WRITE, folder, path);
 }
+
+void log_move(int old_folder, const char *old, int new_folder, const char *new) {
+    BUFFER(from);
+    BUFFER(to);
+    BUFFER(record);
+    if (!find_path(&from, old_folder, old) || !find_path(&to, new_folder, new)) return;
+    add_event(&record, EVENT_MOVE_FROM, from.text);
+    add_event(&record, EVENT_MOVE_TO, to.text);
+    append(&record);
+}
+
+bool log_existence(int folder, const char *path, int flags) {
+    bool exists = mode_of(folder, path, flags);
+    if (exists || errno != EFAULT) log_path(exists ? EVENT_EXISTS : EVENT_MISSING, folder, path);
+    return exists;
+}
+#endif

@@ -1,163 +1,215 @@
-/* What happens as a program starts: it finds its job, and logs its own code and the variables that it reads. */
+/* What happens as a program starts: it reads the settings, finds its job, and logs its own code. */
 #include "preload.h"
 
-#include <ctype.h>
+#include <dlfcn.h>
 #include <fnmatch.h>
-#include <link.h>
-#include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/auxv.h>
 #include <time.h>
 
-#define RULE_VARIABLE "DOIT_CROSS_WATCH_RULE"
-#define PARENT_VARIABLE "DOIT_CROSS_WATCH_PARENT"
-#define MAIN_JOB "0000000000000000"
+struct settings settings;
 
+/* The settings are copies, since a program may overwrite its environment. */
+static char kept_text[1 << 18];
+static struct buffer kept = {kept_text, 0, sizeof kept_text};
+
+/* Returns a variable's value, and has it handed to every child. */
+static const char *keep_variable(const char *name) {
+    const char *value = find_variable(environ, name);
+    size_t begin = kept.size;
+    if (!value) return NULL;
+    ADD(&kept, name, "=", value);
+    settings.variables[count((char *const *)settings.variables)] = end_text(&kept, begin);
+    return kept.text + begin + strlen(name) + 1;
+}
+
+static void keep_lines(const char *text, const char **lines, size_t room) {
+    for (size_t at = 0; text && at < room; at++) {
+        size_t begin = kept.size, length = strcspn(text, "\n");
+        add_bytes(&kept, text, length);
+        lines[at] = end_text(&kept, begin);
+        text = text[length] ? text + length + 1 : NULL;
+    }
+}
+
+/* Sets what the programs get that the C library starts by itself. */
+static void preload_in_children(const char *library) {
+    size_t begin = kept.size;
+    add_preload(&kept, environ, library);
+    change_own_variable(end_text(&kept, begin));
+}
+
+#ifdef ON_DEVICE
+static void read_settings(void) {
+    settings.agent = keep_variable("DOIT_CROSS_AGENT");
+    if (!settings.agent) return;
+    keep_lines(keep_variable("DOIT_CROSS_PATHS"), settings.paths, MAX_PATH_LINES);
+    preload_in_children(NULL); /* the device's own programs may be for another ABI, and would refuse to start */
+}
+
+__attribute__((constructor)) static void on_load(void) {
+    int saved_errno = errno;
+    start();
+    if (find_variable(environ, "DOIT_CROSS_LEAK_PROBE")) {
+        int (*check_leaks)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "__lsan_do_recoverable_leak_check");
+        if (check_leaks) check_leaks();
+        _exit(0);
+    }
+    /* The program's output is a pipe here, but goes to a terminal on the host. */
+    if (settings.agent && find_variable(environ, "DOIT_CROSS_TERMINAL")) setvbuf(stdout, NULL, _IOLBF, 0);
+    errno = saved_errno;
+}
+#else
 /* These never call getenv. A shell or make uses only the variables that its text names. */
-static const char *const SHELLS[] = {"sh", "dash", "bash", "zsh", "ksh*", "mksh*", "busybox", "make", "gmake", NULL};
-static const char *const INTERPRETERS[] = {
-    "python*", "pypy*", "perl*", "ruby*", "*awk", "java", "node*", "php*", "tclsh*", "printenv", "jq", NULL,
-};
+static const char SHELLS[] = "sh dash bash zsh ksh* mksh* busybox make gmake";
+static const char INTERPRETERS[] = "python* pypy* perl* ruby* awk gawk mawk nawk original-awk java node* php* tclsh* "
+                                   "printenv jq";
 
-struct watch watch;
-static int libraries_logged;
+static const char *program_name = "", *rule;
+static bool is_new_job;
 
-EXPORT char *getenv(const char *name) {
-    log_text(EVENT_VARIABLE, name);
-    return find_variable(environ, name);
+static void add_name(struct buffer *buffer, uint64_t number) {
+    for (int shift = 60; shift >= 0; shift -= 4) add_bytes(buffer, &"0123456789abcdef"[number >> shift & 15], 1);
 }
 
-EXPORT char *secure_getenv(const char *name) { return getauxval(AT_SECURE) ? NULL : getenv(name); }
-
-static void format_name(char *name, uint64_t number) {
-    (void)snprintf(name, JOB_LENGTH + 1, "%016llx", (unsigned long long)number);
-}
-
-void new_name(char *name) {
+void add_new_name(struct buffer *buffer) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     uint64_t microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-    format_name(name, microseconds << 22 | (uint64_t)syscall(SYS_gettid));
+    add_name(buffer, microseconds << 22 | (uint64_t)KERNEL(gettid));
 }
 
-static uint64_t fnv_hash(const char *text) {
-    uint64_t hash = 0xcbf29ce484222325;
-    for (; *text; text++) {
-        hash = (hash ^ (unsigned char)*text) * 0x100000001b3;
+static bool is_one_of(const char *name, const char *patterns) {
+    for (size_t length; *patterns; patterns += length + (patterns[length] == ' ')) {
+        length = strcspn(patterns, " ");
+        bool is_prefix = patterns[length - 1] == '*';
+        if (strncmp(name, patterns, length - is_prefix) == 0 && (is_prefix || !name[length])) return true;
     }
-    return hash;
-}
-
-static bool is_one_of(const char *name, const char *const *patterns) {
-    while (*patterns && fnmatch(*patterns, name, 0) != 0) {
-        patterns++;
-    }
-    return *patterns;
+    return false;
 }
 
 static bool has_parent(const char *pattern) {
-    char path[32];
-    char name[32] = "";
-    (void)snprintf(path, sizeof path, "/proc/%d/comm", (int)getppid());
-    long file = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-    syscall(SYS_read, file, name, sizeof name - 1);
-    syscall(SYS_close, file);
-    return fnmatch(pattern, name, 0) == 0;
+    BUFFER(path);
+    BUFFER(name);
+    ADD(&path, "/proc/");
+    add_number(&path, (unsigned long)KERNEL(getppid));
+    ADD(&path, "/comm");
+    add_content(&name, path.text);
+    return fnmatch(pattern, name.text, 0) == 0;
 }
 
 /* A job is one rule of Make's, or one child of the named parent, with all that it starts. */
-static void join_job(char *job, int argc, char **argv) {
-    const char *rule = find_variable(environ, RULE_VARIABLE);
-    const char *parent = find_variable(environ, PARENT_VARIABLE);
-    bool has_rule = rule && *rule;
-    bool is_new = strcmp(job, MAIN_JOB) == 0 && (has_rule || (parent && *parent && has_parent(parent)));
+static void join_job(char *job) {
+    const char *target = find_variable(environ, "DOIT_CROSS_WATCH_RULE");
+    const char *parent = find_variable(environ, "DOIT_CROSS_WATCH_PARENT");
+    rule = target && *target ? target : NULL;
+    is_new_job = strcmp(job, "0000000000000000") == 0 && (rule || (parent && *parent && has_parent(parent)));
     /* The variable is changed in place, so that every copy of the environment has it. */
-    if (is_new && has_rule) {
-        format_name(job, fnv_hash(rule));
-    } else if (is_new) {
-        new_name(job);
+    struct buffer name = {job, 0, JOB_LENGTH + 1};
+    if (is_new_job && rule) {
+        add_name(&name, hash_text(HASH_START, rule));
+    } else if (is_new_job) {
+        add_new_name(&name);
     }
-    memcpy(watch.job, job, JOB_LENGTH);
-    watch.is_logging = log_open(is_new);
-    if (is_new) {
-        log_text(EVENT_JOB, has_rule ? rule : argv[argc - 1]);
-    }
+    size_t begin = kept.size;
+    ADD(&kept, settings.folder, "/", job);
+    const char *log = end_text(&kept, begin);
+    long file = KERNEL(openat, AT_FDCWD, log, O_WRONLY | O_CLOEXEC | O_LARGEFILE | (is_new_job ? O_CREAT : 0), 0666);
+    if (file < 0 && errno != ENOENT) give_up();
+    if (file < 0) return;
+    KERNEL(close, file);
+    settings.log = log;
 }
 
-static void log_named_variables(const char *text) {
-    while ((text = strchr(text, '$'))) {
-        text += strspn(text, "${(#");
-        char name[256] = "";
-        for (size_t at = 0; at < sizeof name - 1 && (isalnum((unsigned char)*text) || *text == '_'); at++) {
-            name[at] = *text++;
-        }
-        log_text(*name == '\0' && *text == '!' ? EVENT_ENVIRONMENT : EVENT_VARIABLE, name);
-    }
+/* Takes an option that we added off the end of a variable. The sanitizers read /proc/self/environ, which keeps it. */
+static bool hide_option(const char *name, const char *option) {
+    const char *value = find_variable(environ, name), *found = value ? strstr(value, option) : NULL;
+    if (!found || strcmp(found, option) != 0) return false;
+    size_t begin = kept.size;
+    ADD(&kept, name, found > value ? "=" : "");
+    add_bytes(&kept, value, (size_t)(found - value));
+    change_own_variable(end_text(&kept, begin));
+    return true;
 }
 
+static void log_program(void) {
+    char *path = kept.text + kept.size;
+    long length = KERNEL(readlinkat, AT_FDCWD, "/proc/self/exe", path, (size_t)PATH_MAX);
+    cut(&kept, kept.size + (size_t)(length > 0 ? length : 0));
+    program_name = base_name(end_text(&kept, (size_t)(path - kept.text)));
+    settings.program = path;
+    log_path(EVENT_CODE, AT_FDCWD, path);
+    log_path(EVENT_CODE, AT_FDCWD, pointer((word)getauxval(AT_EXECFN)));
+    settings.is_shell = is_one_of(program_name, SHELLS);
+    settings.stat_event = strcmp(program_name, "git") == 0 ? EVENT_GIT_STAT : EVENT_STAT;
+    if (is_one_of(program_name, INTERPRETERS)) log_text(EVENT_ENVIRONMENT, "");
+}
+
+static void read_settings(void) {
+    char *job = find_variable(environ, "DOIT_CROSS_WATCH_JOB");
+    settings.pid = KERNEL(getpid);
+    settings.folder = keep_variable("DOIT_CROSS_WATCH");
+    if (settings.folder && job && strlen(job) == JOB_LENGTH) join_job(job);
+    keep_variable("DOIT_CROSS_WATCH_JOB");
+    const char *journal = keep_variable("DOIT_CROSS_JOURNAL");
+    settings.journal = journal && strchr(journal, ':') ? journal : NULL;
+    settings.is_under_our_strace = keep_variable(TRACED_VARIABLE);
+    keep_lines(keep_variable("DOIT_CROSS_LAUNCHER"), settings.launcher, LAUNCHER_LINES);
+    keep_lines(find_variable(environ, "LD_LIBRARY_PATH"), &settings.library_path, 1);
+    hide_option("ASAN_OPTIONS", ANY_LINK_ORDER);
+    settings.takes_syslog = hide_option("UBSAN_OPTIONS", REPORT_TO_SYSLOG);
+    settings.takes_syslog |= hide_option("LSAN_OPTIONS", REPORT_TO_SYSLOG);
+    log_program();
+#ifdef UNDER_QEMU
+    /* Whatever starts from here is a host program, even the shell that system() starts. */
+    settings.childs_library = settings.launcher[LAUNCHER_FOLDER] ? settings.launcher[LAUNCHER_LIBRARY] : NULL;
+    preload_in_children(settings.childs_library);
+#else
+    /* A static program may start qemu with this library, which its guest's loader would reject. */
+    if (starts_with(program_name, "qemu-")) preload_in_children(NULL);
+#endif
+}
+
+#ifdef __GLIBC__
 static bool has_argument(char **argv, const char *argument) {
-    while (*argv && strcmp(*argv, argument) != 0) {
-        argv++;
-    }
+    while (*argv && strcmp(*argv, argument) != 0) argv++;
     return *argv;
 }
 
-/* The loader opens libraries by itself. */
-static int log_library(struct dl_phdr_info *library, size_t size, void *seen) {
-    (void)size;
-    if (++*(int *)seen > libraries_logged) {
-        libraries_logged++;
-        if (strchr(library->dlpi_name, '/') && strcmp(library->dlpi_name, watch.library) != 0) {
-            log_path(EVENT_READ, AT_FDCWD, library->dlpi_name);
-        }
+static bool env_has_command(char **argv) {
+    for (argv++; *argv; argv++) {
+        if (starts_with(*argv, "-S") || starts_with(*argv, "--split-string")) return true;
+        if (**argv != '-' && !strchr(*argv, '=')) return true;
+        if (argv[1] && is_one_of(*argv, "-u --unset -C --chdir")) argv++;
     }
-    return 0;
+    return false;
 }
 
-__attribute__((destructor)) static void log_new_libraries(void) {
-    int seen = 0;
-    if (watch.is_logging) {
-        dl_iterate_phdr(log_library, &seen);
-    }
-}
-
-static void log_program(int argc, char **argv) {
-    char path[PATH_MAX] = "";
-    syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", path, sizeof path - 1);
-    const char *name = *path ? strrchr(path, '/') + 1 : "";
-    log_path(EVENT_READ, AT_FDCWD, path);
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): getauxval returns every value as a number */
-    log_path(EVENT_READ, AT_FDCWD, (const char *)getauxval(AT_EXECFN));
-    log_new_libraries();
-    watch.is_shell = is_one_of(name, SHELLS);
-    for (int at = 1; watch.is_shell && at < argc; at++) {
-        log_named_variables(argv[at]);
-    }
-    if (is_one_of(name, INTERPRETERS) || (strcmp(name, "env") == 0 && argc == 1)) {
-        log_text(EVENT_ENVIRONMENT, "");
-    }
-    if (strcmp(name, "git") == 0) {
-        watch.stat_event = EVENT_GIT_STAT;
-    } else if (strcmp(name, "cmake") == 0 && !has_argument(argv, "-E") && !has_argument(argv, "-P")) {
-        watch.stat_event = EVENT_CONFIGURE_STAT;
-    }
-}
-
-/* glibc hands a constructor the arguments. */
-__attribute__((constructor)) static void start(int argc, char **argv) {
+/* Only glibc hands a constructor the arguments. They matter for the host's tools. */
+__attribute__((constructor)) static void read_arguments(int argc, char **argv) {
     int saved_errno = errno;
-    const char *folder = find_variable(environ, FOLDER_VARIABLE);
-    char *job = find_variable(environ, JOB_VARIABLE);
+    start();
+    if (argc < 1) return;
+    if (is_new_job) log_text(EVENT_JOB, rule ? rule : argv[argc - 1]);
+    for (int at = 1; settings.is_shell && at < argc; at++) log_text(EVENT_SHELL_TEXT, argv[at]);
+    if (strcmp(program_name, "env") == 0 && !env_has_command(argv)) log_text(EVENT_ENVIRONMENT, "");
+    if (strcmp(program_name, "cmake") == 0 && !has_argument(argv, "-E") && !has_argument(argv, "-P")) {
+        settings.stat_event = EVENT_CONFIGURE_STAT;
+    }
+    errno = saved_errno;
+}
+#endif
+#endif
+
+void start(void) {
+    static bool has_started;
+    if (has_started || !environ) return; /* a sanitizer starts before the C library has its environment */
+    has_started = true;
+    int saved_errno = errno;
     Dl_info self;
-    if (folder && job && strlen(job) == JOB_LENGTH && argc > 0 && dladdr(&watch, &self)) {
-        watch.library = self.dli_fname;
-        watch.stat_event = EVENT_STAT;
-        (void)snprintf(watch.folder, sizeof watch.folder, "%s", folder);
-        join_job(job, argc, argv);
-        if (watch.is_logging) {
-            log_program(argc, argv);
-        }
+    if (dladdr(&settings, &self)) {
+        settings.library = settings.childs_library = self.dli_fname;
+        read_settings();
     }
     errno = saved_errno;
 }

@@ -1,0 +1,36 @@
+/* Starting programs. exec_wrappers.c leads every way to do so to start_program(). */
+#ifndef DOIT_CROSS_EXEC_H
+#define DOIT_CROSS_EXEC_H
+
+#include "preload.h"
+
+/* The arguments of posix_spawn or a function like it. Where there is none, the program replaces this one. */
+struct spawn {
+    function *real;
+    word child, actions, attributes;
+};
+
+/* exec.c defines these two, or device_calls.c. The second is asked about each place on PATH, and answers as
+ * why_not_runnable does. */
+int start_program(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment);
+int check_program(const char *path);
+
+/* Starts a program with the C library's own function. A change is NAME=VALUE, or NAME to unset it. */
+int call_real(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment,
+              const char *const *changes);
+/* The same, with `first` in place of the first `dropped` arguments. first[0] is the program. */
+int call_through(const struct spawn *spawn, const char *const *first, size_t dropped, char *const *argv,
+                 char *const *environment, const char *const *changes);
+int execute_at(int folder, const char *path, char *const *argv, char *const *environment);
+/* Returns 0, ENOENT or EACCES. */
+int why_not_runnable(const char *path);
+
+/* programs.c */
+struct program {
+    enum { CAN_ENTER, NEEDS_STRACE, CANNOT_BE_WATCHED, NEEDS_LAUNCHER } kind;
+    bool rejects_library; /* its loader would fail on our library, or list it */
+    bool has_print_hook, has_asan_options;
+};
+struct program classify(const char *path);
+
+#endif
