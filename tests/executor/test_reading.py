@@ -6,6 +6,7 @@ import tracemalloc
 from types import SimpleNamespace
 
 import pytest
+from doit_cross.system.tracing import FileAccesses, strace_command
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,7 +20,6 @@ from doit_cross.executor.inputs.path_map import PathMapper
 from doit_cross.executor.output import Output
 from doit_cross.executor.verdict import judge
 from doit_cross.model.errors import Failed
-from doit_cross.system.tracing import FileAccesses, strace_command
 from support.cli import need
 
 PIECES = ["a", "b", "d", ".", ".*", "a+", "b?", "^", "$", "|", "(a|b)", "[ab]", "[^a]", "[]a]", "[a-c-]", "[\\d]"]

@@ -60,7 +60,11 @@ class CTestLister:
             watcher.clear()
             self.inputs = None
             if job and not job.unwatched:
-                keys = {*job.inputs, IMPLICIT_VARIABLES, *(CONTENT + display_path(each, session.root) for each in settings)}
+                keys = {
+                    *job.inputs,
+                    IMPLICIT_VARIABLES,
+                    *(CONTENT + display_path(each, session.root) for each in settings),
+                }
                 self.inputs = reader.states(keys, began)
         real = os.path.realpath(self.build.folder)
         written = (each for each in job.written if each.endswith(".cmake")) if job else ()

@@ -11,11 +11,11 @@ from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import CMAKE_RECORDS
 from doit_cross.system import ownership
 from doit_cross.system.files import changed_since, is_within, remove, resolve
+from doit_cross.system.leftovers import Leftovers
 from doit_cross.system.made_files import MadeFiles
 from doit_cross.system.ownership import NOT_MADE, Claim
 from doit_cross.system.session import Session
 from doit_cross.system.store import STATE_FOLDER, Store
-from doit_cross.system.leftovers import Leftovers
 
 _BOOKKEEPING = re.compile(
     rf"((.*/)?CMakeFiles|{'|'.join(map(re.escape, CMAKE_RECORDS))})(/.*)?|\.ninja_\w+|install_manifest[^/]*\.txt"

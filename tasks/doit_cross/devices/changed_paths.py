@@ -1,12 +1,9 @@
 """Learning from inotify which paths of a sandbox have changed, so that thousands of files need not be listed again."""
 
-import contextlib
-import functools
 import os
 import struct
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 _EVENT = struct.Struct("<iIII")
 

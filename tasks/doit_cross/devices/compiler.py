@@ -2,19 +2,15 @@
 
 import re
 import shlex
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from doit_cross.cmake.file_api import read_answer, read_reply
 from doit_cross.config.resolved import Build
-from doit_cross.fetching.download_cache import DownloadCache, sha256_of
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable
 from doit_cross.model.variant import ABIS
-from doit_cross.system.processes import capture
-from doit_cross.system.session import Session
 
 _TARGET_FLAG = r"--target=.*|--sysroot=.*|--gcc-toolchain=.*|-B.+|-fuse-ld=.*|--?rtlib=.*|-mabi=.*|-m32|-m64"
 _TARGET_FLAG += r"|-mfloat-abi=.*|-D__ANDROID_API__=.*"

@@ -6,25 +6,25 @@ import fcntl
 import glob
 import os
 import select
-import tempfile
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from doit_cross.devices.base import Launch, ProcessExit, SandboxSpec, mode_of, read_checked, size_of
 from doit_cross.config.devices import Devices
+from doit_cross.devices.base import Launch, ProcessExit, SandboxSpec, mode_of, read_checked, size_of
 from doit_cross.devices.matching import unmet_requirements
 from doit_cross.model.device import DeviceInfo, Requirement
+from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.system.files import remove
+from doit_cross.system.processes import check_cancelled, core_count, signal_group, spawn
 from doit_cross.system.session import Session
 from doit_cross.transports.description import INTERPRETERS, cpu_features, identity
-from doit_cross.model.errors import Unavailable, UsageError
-from doit_cross.system.processes import check_cancelled, core_count, pause, signal_group, spawn
 
 _DYING_SECONDS = 2
 _PIPE_BYTES = 1 << 20

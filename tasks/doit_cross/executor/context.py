@@ -75,7 +75,9 @@ class BuildContext:
     def marks(self, files: Iterable[str]) -> set[str]:
         """Return the marks in these programs and libraries, leaving out the toolchain's own."""
         own = (path for path in files if not self.is_standard_library_folder(os.path.dirname(path)))
-        return {mark for path in own for mark in self._elf_cache.find(path, self.session.digests.of(path), "marks", _MARKS)}
+        return {
+            mark for path in own for mark in self._elf_cache.find(path, self.session.digests.of(path), "marks", _MARKS)
+        }
 
     def code_digest(self, path: str) -> str:
         """Return the digest of a file that is only run. A comment or a moved line does not change a built binary's."""

@@ -8,8 +8,8 @@ from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Device, ignore_bytes, remote_of
 from doit_cross.devices.matching import program_incompatibility, unknown_cpu, variant_incompatibility
 from doit_cross.devices.registry import DeviceRegistry
-from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.context import BuildContext
+from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.model.errors import CrossError, Unavailable, UsageError
 from doit_cross.system.session import Session
 from doit_cross.toolchains import toolchain_for

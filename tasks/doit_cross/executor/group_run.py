@@ -1,6 +1,7 @@
 """One pass through a group's tests on one device: staging, running and recording each of them."""
 
 import contextlib
+import functools
 import itertools
 import os
 import time
@@ -72,7 +73,7 @@ class GroupRun:
                 with self._place(collector, all_inputs) as place:
                     for test in tests:
                         self._to_sync = all_inputs if test is tests[-1] and tests is not stretches[-1] else ()
-                        yield test, lambda test=test, place=place, its=collector: self._staged(test, place, its)
+                        yield test, functools.partial(self._staged, test, place, collector)
                     if tests is stretches[-1]:
                         self._background.close()  # before the sandbox goes to another test
 
@@ -282,7 +283,9 @@ class GroupRun:
             paths += (path for path in (*written, *recorded) if any(is_within(path, each) for each in test.outputs))
         if context.has_results:
             paths.append(str(results_archive(self._session, context.build, test.name)))
-        return {display_path(path, context.root): digest for path, digest in self._session.digests.of_all(paths).items()}
+        return {
+            display_path(path, context.root): digest for path, digest in self._session.digests.of_all(paths).items()
+        }
 
     def _doubt(self, test: TestSpec, last: Attempt) -> Reason | None:
         """Return why a test that did not fail is not cached."""

@@ -36,7 +36,9 @@ class Conflicts:
     def __init__(self, footprints: Mapping[str, Footprint]) -> None:
         self._footprints: dict[str, Footprint] = {}
         self._paths: dict[str, _Paths] = {}
-        self._users, self._listers, self._writers, self._writers_in = (defaultdict[str, set[str]](set) for _ in range(4))
+        self._users, self._listers, self._writers, self._writers_in = (
+            defaultdict[str, set[str]](set) for _ in range(4)
+        )
         self._unindexed: list[str] = []
         self._unwatched: set[str] = set()
         for name, footprint in footprints.items():
@@ -105,7 +107,11 @@ class Providers:
         """Go past a test, and lay its writes over the view."""
         for name, write in footprint.writes.items():
             is_gone = write.after.digest == ABSENT and name not in self._tests
-            if is_gone and not os.path.lexists(path := self._view.path(f" {name}")) and self._view.digest(path) == ABSENT:
+            if (
+                is_gone
+                and not os.path.lexists(path := self._view.path(f" {name}"))
+                and self._view.digest(path) == ABSENT
+            ):
                 continue  # a temporary file
             earlier = set() if write.kind == "replaced" else self._tests.get(name, set())
             self._tests[name] = earlier | {test}

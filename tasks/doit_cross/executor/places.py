@@ -75,7 +75,9 @@ class HostPlace:
         can_enter = context.can_preload(str(library or ""), inputs.code[0]) and marks.isdisjoint(BYPASSES_LIBC)
         # They are for the program, and qemu's own loader rejects them.
         is_needed = watch or not marks.isdisjoint(STARTS_PROGRAMS)
-        if preloads := _joined(plain_path(library) if library and can_enter and is_needed else "", env.get("LD_PRELOAD")):
+        if preloads := _joined(
+            plain_path(library) if library and can_enter and is_needed else "", env.get("LD_PRELOAD")
+        ):
             options += ["-E", f"LD_PRELOAD={preloads}"]
             env["LD_PRELOAD"] = None
         argv = (*emulator, *options, *launch.argv)
@@ -100,7 +102,9 @@ class DevicePlace:
         is_plain = not {" ", ":"} & set(self.sandbox.path)  # the loader splits its list at these
         return is_plain and self.context.can_preload(self.files.collector.path_library, program)
 
-    def launch(self, inputs: TestInputs, watch: TestWatch | None = None, name: str | None = None, *, asks: bool = True) -> Launch:
+    def launch(
+        self, inputs: TestInputs, watch: TestWatch | None = None, name: str | None = None, *, asks: bool = True
+    ) -> Launch:
         """Return the launch, with the library if it `asks` for files. `name` is the argv[0] that the program sees."""
         context, test = self.context, inputs.test
         launch = _plain_launch(context, inputs, self.sandbox.path)
@@ -141,7 +145,7 @@ class _LeakChecks:
         self._works: dict[str, bool] = {}
 
     def work_on(self, place: DevicePlace, launch: Launch) -> bool:
-        """Find out once for each device. The library checks for leaks and ends the program, before any of it has run."""
+        """Find out once for each device. The library checks for leaks, and ends the program before it starts."""
         if place.info.name not in self._works:
             options = dict.fromkeys(("ASAN_OPTIONS", "LSAN_OPTIONS"), "verify_asan_link_order=0:detect_leaks=1")
             output = bytearray()

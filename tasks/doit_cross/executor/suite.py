@@ -13,6 +13,7 @@ from doit_cross.cmake.codemodel import generated_files, load_codemodel, require_
 from doit_cross.cmake.ctest import CTestListing, list_tests, load_test_listing
 from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Device
+from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
 from doit_cross.executor.device_choice import SuiteDevices
 from doit_cross.executor.discovery.groups import TestGroup
@@ -20,10 +21,9 @@ from doit_cross.executor.discovery.selection import selected_groups
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.outcome import Outcome, cached_outcome, not_run, result_of
-from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.turn_plan import TurnPlan
-from doit_cross.model.results import FAILURES, TestResult
 from doit_cross.model.errors import Cancelled, CrossError, Failed, Unavailable
+from doit_cross.model.results import FAILURES, TestResult
 from doit_cross.system.session import Session
 
 if TYPE_CHECKING:  # a run with nothing to do needs neither
@@ -130,7 +130,9 @@ class SuiteRun:
             if lookup.reasons:
                 jobs.append(self.job(cache, group, lookup, devices, self.report))
         self.jobs += jobs
-        self.reasons = {name: why for job in self.jobs for name, why in job.lookup.reasons.items()} | plan.lookup.reasons
+        self.reasons = {
+            name: why for job in self.jobs for name, why in job.lookup.reasons.items()
+        } | plan.lookup.reasons
         if jobs:
             self.scheduler.submit(jobs)
         if plan.lookup.reasons:
@@ -141,7 +143,10 @@ class SuiteRun:
             self.report_cached(plan.lookup, {})
 
     def plan(
-        self, cache: ResultCache, groups: Sequence[TestGroup], on_error: Callable[[Sequence[TestSpec], CrossError], None]
+        self,
+        cache: ResultCache,
+        groups: Sequence[TestGroup],
+        on_error: Callable[[Sequence[TestSpec], CrossError], None],
     ) -> tuple[list[tuple[TestGroup, list[Device], CacheLookup]], TurnPlan]:
         """Look up each group that runs only in sandboxes by itself, and all the others together."""
         sandboxed, in_real_folders = [], []
@@ -277,7 +282,9 @@ class SuiteRun:
                 argv = ["env", "--", *shlex.split(command)]
             except ValueError as error:
                 raise Failed(f"{variable} holds {command}: {error}", "fix it in CTestCustom.cmake") from None
-            hook = replace(test_list.command(f"{variable} {command}", argv, str(self.suite.build.folder)), is_script=True)
+            hook = replace(
+                test_list.command(f"{variable} {command}", argv, str(self.suite.build.folder)), is_script=True
+            )
             run = DeviceCommandRun(self.session, self.suite, is_cached=False)
             run.start(test_list, [TestGroup.alone(hook)])
             run.finish()
@@ -286,7 +293,9 @@ class SuiteRun:
         """Run a program on a device to list its cases. The output is cached in the same way as a pass."""
         name = f"{test_list.target_of.get(argv[0], argv[0])} {' '.join(argv[1:])}"
         listing = DeviceCommandRun(self.session, self.suite)
-        group = TestGroup.alone(replace(test_list.command(name, argv, cwd), is_script=argv[0] not in test_list.target_of))
+        group = TestGroup.alone(
+            replace(test_list.command(name, argv, cwd), is_script=argv[0] not in test_list.target_of)
+        )
         listing.start(test_list, [group])
         listing.finish()
         self.count_bytes(listing.take_bytes())

@@ -118,7 +118,9 @@ class Turn:
         plan, lookup = self._plan, self._plan.lookup
         for name in lookup.reasons:
             if self._cannot_be_watched(plan.tests[name]):
-                plan.footprints[name] = Footprint(writes=plan.footprints.get(name, Footprint()).writes, is_complete=False)
+                plan.footprints[name] = Footprint(
+                    writes=plan.footprints.get(name, Footprint()).writes, is_complete=False
+                )
         is_one_at_a_time = all(each.slots == 1 for name in lookup.reasons for each in plan.devices[name])
         is_one_at_a_time &= len({each for name in lookup.reasons for each in plan.devices[name]}) == 1
         in_one = is_last or is_one_at_a_time or not self._session.service(HostTools).library
@@ -140,7 +142,11 @@ class Turn:
     def _cannot_be_watched(self, test: TestSpec) -> bool:
         context = self._plan.cache.context
         binary = None if test.is_script else context.binary(test.argv[0])
-        if not binary or binary.interpreter or all(test.needs_sandbox(each.info) for each in self._plan.devices[test.name]):
+        if (
+            not binary
+            or binary.interpreter
+            or all(test.needs_sandbox(each.info) for each in self._plan.devices[test.name])
+        ):
             return False
         return LOOKS_FOR_TRACER in context.marks(test.argv[:1]) or not self._session.service(HostTools).can_trace
 
@@ -176,7 +182,7 @@ class Turn:
         return (each for each in conflicts.of(name) if self._job_of.get(each.writer) is not self._job_of.get(each.user))
 
     def _plan_next_round(self, journal: Journal, *, is_last: bool) -> bool:
-        """Drop the verdicts that CTest's order might not have given, and undo those tests. Return whether any must run."""
+        """Drop and undo the tests that CTest's order might have judged otherwise. Return whether any must run."""
         plan, latest = self._plan, set(self._plan.lookup.reasons)
         plan.ran |= latest
         written_before = any(plan.cache.record(name).footprint for name in latest if name in plan.footprints)

@@ -89,7 +89,6 @@ class TestWatch:
         self._variables: dict[str, str] | None = None
         self._events = bytearray()
         self._has_unannounced = False
-        self._run_from_outside: set[str] = set()
 
     def variables(self) -> dict[str, str]:
         """Start the log, and return the variables that lead the library on this host to it and to the journal."""
@@ -141,7 +140,7 @@ class TestWatch:
     def from_outside(self, program: TestSpec, argv: tuple[str, ...], cwd: str, *, may_trace: bool) -> tuple[str, ...]:
         """Return the command for a program that the library cannot enter. It runs under strace, or else unwatched."""
         self._prepare_for_unannounced(program)
-        self._run_from_outside.add(os.path.normpath(os.path.join(cwd, program.argv[0])))
+        self.note("X", os.path.join(cwd, program.argv[0]))
         if may_trace:
             return self._watcher.traced(argv, cwd)
         self.note("U", f"{os.path.basename(program.argv[0])}, which is static and looks for a debugger,")
@@ -156,8 +155,6 @@ class TestWatch:
         if is_here:
             job.unwatched = job.unwatched or self._watcher.incomplete or ("" if job.loaded else "it cannot be watched")
             self._add_variables(job)
-        job.opened -= self._run_from_outside  # qemu reads the program that it runs
-        job.loaded |= self._run_from_outside
         changes, shared = self._changes(job)
         before = dict.fromkeys(() if is_here else hidden, FileState("absent"))
         view = View(context.session, before | {each.path: each.before for each in changes}, context.code_digest)
@@ -190,14 +187,18 @@ class TestWatch:
 
     def _changes(self, job: ObservedJob) -> tuple[list[Change], set[str]]:
         """Return the attempt's changes, and the paths among them that a running test has changed too."""
-        written = {self._context.paths.resolved(path, follow=False) for path in job.rewritten | job.appended | job.deleted}
+        written = {
+            self._context.paths.resolved(path, follow=False) for path in job.rewritten | job.appended | job.deleted
+        }
         if not (journal := self._journal):
             made = (path for path in written if CONTENT + display_path(path, self._context.root) not in job.uses)
             before = dict.fromkeys(written, FileState(UNKNOWN)) | dict.fromkeys(made, FileState("absent"))
             return [Change(path, self._writer, before[path], after=FileState(UNKNOWN)) for path in written], set()
         if self._has_unannounced:
             written.update(*map(journal.known_below, job.moved))
-            journal.add_unannounced(self._writer, written | (journal.changed_since(self.began_ns) if job.unwatched else set()))
+            journal.add_unannounced(
+                self._writer, written | (journal.changed_since(self.began_ns) if job.unwatched else set())
+            )
         return journal.end(self._test.name)
 
     def _prepare_for_unannounced(self, program: TestSpec) -> None:

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from doit_cross.observe.watcher import FIRST_PROGRAM
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.devices.base import Launch
 from doit_cross.elf.binary import read_binary
 from doit_cross.explain.staged_test import StagedTest, staged_test
 from doit_cross.model.errors import Unavailable, UsageError
+from doit_cross.observe.watcher import FIRST_PROGRAM
 from doit_cross.system.processes import pause, spawn
 from doit_cross.system.session import Session
 from doit_cross.toolchains import Toolchain, toolchain_for
@@ -40,7 +40,9 @@ def debug(session: Session, suite: Suite) -> int:
         program = test.inputs.test.argv[0]
         binary = read_binary(program)
         if binary is None:
-            raise UsageError(f"{test.inputs.test.name} starts {program}, which is no ELF program", "debug a compiled test")
+            raise UsageError(
+                f"{test.inputs.test.name} starts {program}, which is no ELF program", "debug a compiled test"
+            )
         if not binary.debug_bytes:
             session.console.note("the program has no debug information: add --define=CMAKE_BUILD_TYPE=Debug")
         with contextlib.ExitStack() as stack:
@@ -53,7 +55,9 @@ def debug(session: Session, suite: Suite) -> int:
                 commands = _on_this_host(test.launch, Path(scratch))
             else:
                 commands = _on_a_device(test, build, binary.bits, Path(scratch))
-            session.console.note(f"{test.inputs.test.name} waits on {test.place.info.name}: set breakpoints, then continue")
+            session.console.note(
+                f"{test.inputs.test.name} waits on {test.place.info.name}: set breakpoints, then continue"
+            )
             commands = [*_libraries(test, toolchain_for(build, session.machine), build), *commands]
             options = [arg for command in commands for arg in ("-ex", command)]
             # Debug information names sources relative to the project.

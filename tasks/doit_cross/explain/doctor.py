@@ -13,8 +13,7 @@ from doit_cross.config.settings import Settings
 from doit_cross.explain.checklist import Check, exit_code, failed, say, say_row
 from doit_cross.explain.devices import fitness, open_devices, summary_of
 from doit_cross.explain.system import system_information
-from doit_cross.model.device import is_this_host
-from doit_cross.model.errors import CrossError, Unavailable, UsageError
+from doit_cross.model.errors import CrossError, UsageError
 from doit_cross.observe.watcher import HostTools
 from doit_cross.reports.text import counted
 from doit_cross.steps.configure import required_programs

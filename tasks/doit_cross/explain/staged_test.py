@@ -2,23 +2,21 @@
 
 import contextlib
 from collections.abc import Iterator
-
 from typing import NamedTuple
 
 from doit_cross.config.resolved import Suite
-from doit_cross.devices.base import Device, Launch, Sandbox
+from doit_cross.devices.base import Launch
+from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
 from doit_cross.executor.discovery.groups import groups_of, with_fixtures
 from doit_cross.executor.discovery.selection import match_selection, reject_unmatched, with_arguments
-from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import TestInputs
+from doit_cross.executor.outcome import Outcome
 from doit_cross.executor.places import DevicePlace, Place
+from doit_cross.executor.suite import SuiteRun
 from doit_cross.executor.turn import real_folders
 from doit_cross.executor.turn_plan import TurnPlan
 from doit_cross.executor.watch import TestWatch
-from doit_cross.executor.cache.pass_store import Reason
-from doit_cross.executor.outcome import Outcome
-from doit_cross.executor.suite import SuiteRun
 from doit_cross.model.errors import Failed, UsageError
 from doit_cross.system.session import Session
 from doit_cross.system.signature import summarize
@@ -57,7 +55,11 @@ def staged_test(session: Session, suite: Suite) -> Iterator[StagedTest]:
                 inputs, place = (ready := staged()).inputs, ready.place
                 with contextlib.closing(TestWatch(cache.context, test, server)) as watch:
                     # On a device the debugger starts it, and not our agent, so nobody could answer its questions.
-                    launch = place.launch(inputs, asks=False) if isinstance(place, DevicePlace) else place.launch(inputs, watch)
+                    launch = (
+                        place.launch(inputs, asks=False)
+                        if isinstance(place, DevicePlace)
+                        else place.launch(inputs, watch)
+                    )
                     try:
                         yield StagedTest(inputs, place, launch)
                     finally:

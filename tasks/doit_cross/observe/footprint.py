@@ -69,7 +69,9 @@ class View(InputStates):
         self._in_folder: dict[str, set[str]] = {}
         self._on_disk: dict[str, str] = {}
         self._names: dict[str, set[str] | None] = {}
-        for path, state in (dict.fromkeys(session.service(Leftovers).reports, FileState(ABSENT)) | dict(overlay)).items():
+        for path, state in (
+            dict.fromkeys(session.service(Leftovers).reports, FileState(ABSENT)) | dict(overlay)
+        ).items():
             self._lay(path, state)
 
     @classmethod
@@ -85,7 +87,7 @@ class View(InputStates):
         return not (inputs.WITHHELD.fullmatch(variable) or variable.startswith(("DOIT_CROSS_", "CCACHE_NOINODE")))
 
     def apply(self, writes: Mapping[str, Write]) -> None:
-        """Lay a test's writes over the files. A change to content that it did not find last time has no known result."""
+        """Lay a test's writes over the files. A change to other content than last time has no known result."""
         for name, write in writes.items():
             path = self.path(f" {name}")
             is_known = write.kind == "replaced" or self.digest(path) == write.before

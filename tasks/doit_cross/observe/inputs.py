@@ -12,11 +12,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from doit_cross.system.digests import ABSENT, FOLDER
 from doit_cross.system.files import VERSION_CONTROL
+from doit_cross.system.leftovers import Leftovers
 from doit_cross.system.ownership import SAVED_FOLDER
 from doit_cross.system.session import Session
 from doit_cross.system.signature import differences, fingerprint
 from doit_cross.system.store import STATE_FOLDER
-from doit_cross.system.leftovers import Leftovers
 from doit_cross.system.version_control import modified_files
 
 CONTENT, EXISTENCE, LISTING, LINK, MODIFIED = "R", "P", "L", "K", "G"
@@ -53,7 +53,9 @@ _SESSION_VARIABLES = re.compile(
     r"|LITE_BUILD_THREADS|CTEST_PARALLEL_LEVEL"
 )
 """Variables that differ in each terminal or CI job. If a program reads all variables, these count only by name."""
-_IMPLICIT = re.compile(r"(GTEST|GLOG|FLAGS|LD|LC|QEMU|G?OMP|MALLOC|GLIBC)_.*|.*SAN_OPTIONS|LANG(UAGE)?|TZ(DIR)?|LOCPATH")
+_IMPLICIT = re.compile(
+    r"(GTEST|GLOG|FLAGS|LD|LC|QEMU|G?OMP|MALLOC|GLIBC)_.*|.*SAN_OPTIONS|LANG(UAGE)?|TZ(DIR)?|LOCPATH"
+)
 _NEVER_LISTED = re.compile(
     rf"{'|'.join(map(re.escape, sorted({*VERSION_CONTROL, SAVED_FOLDER})))}|__pycache__|CMakeFiles"
     rf"|{re.escape(STATE_FOLDER)}.*|\.ninja_.*|\..*\.sw[a-p]|.*~"

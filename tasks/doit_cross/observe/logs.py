@@ -75,7 +75,6 @@ class ObservedJob(Struct):
     """What sanitizers reported in any of its processes."""
     traced_programs: dict[str, bool] = {}
     """The programs that were started under strace, each with whether the kernel ran it."""
-    is_traced: bool = False
     downloaded: set[str] = set()
     """The files that may hold what came over the network."""
     unwatched: str = ""
@@ -230,13 +229,15 @@ class LogReader:
             from doit_cross.observe.strace import REFUSED, strace_events
 
             name, cwd = os.fsdecode(event[1 : 1 + len(MAIN_JOB)]), os.fsdecode(event[1 + len(MAIN_JOB) :])
-            job.is_traced, has_started = True, False
+            has_started = is_qemu = False
             yield b"E"
             with contextlib.suppress(FileNotFoundError), (self._watcher.folder / f"{name}.strace").open("rb") as lines:
                 for letter, text in strace_events(lines, cwd):
                     if letter in ("X", REFUSED):
                         job.traced_programs[os.path.normpath(text)], has_started = letter == "X", True
-                    yield os.fsencode(letter + text)
+                        is_qemu = os.path.basename(text).startswith("qemu-")
+                    is_qemus = is_qemu and letter in "RQ" and self.names.read(text) in job.loaded
+                    yield os.fsencode(("X" if is_qemus else letter) + text)  # qemu reads the program that it runs
             if not has_started:
                 job.unwatched = "it runs a static, Go or emulated program, and strace is not at hand to watch that"
 

@@ -95,7 +95,9 @@ def _opened(path: str, flags: bytes, result: bytes) -> Iterator[Event]:
         return
     if b"O_EXCL" in flags:
         yield "M", path
-    if (opened := _DESCRIPTOR.match(result)) and os.path.basename(real := _unescaped(opened[1])) != os.path.basename(path):
+    if (opened := _DESCRIPTOR.match(result)) and os.path.basename(real := _unescaped(opened[1])) != os.path.basename(
+        path
+    ):
         yield "K", path
         path = real
     yield "W" if is_emptied else "A" if b"O_APPEND" in flags and b"O_WRONLY" in flags else "I", path

@@ -117,7 +117,12 @@ class Watcher:
         for name in (COMPLETE, MAIN_JOB) if main_job else (COMPLETE,):
             os.close(os.open(self.folder / name, os.O_CREAT | os.O_WRONLY, 0o666))
         # With its inode cache, ccache would not open the headers.
-        return {FOLDER_VARIABLE: str(self.folder), JOB_VARIABLE: MAIN_JOB, RULE_VARIABLE: "", "CCACHE_NOINODECACHE": "1"}
+        return {
+            FOLDER_VARIABLE: str(self.folder),
+            JOB_VARIABLE: MAIN_JOB,
+            RULE_VARIABLE: "",
+            "CCACHE_NOINODECACHE": "1",
+        }
 
     def log(self, letter: str, text: str) -> None:
         """Add an event to the main log, for what we did on a program's behalf."""

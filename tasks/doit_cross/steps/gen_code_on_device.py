@@ -12,7 +12,6 @@ from doit_cross.cmake.ctest import CTestListing
 from doit_cross.config.generating import GenCode
 from doit_cross.config.resolved import Suite
 from doit_cross.executor.cache.pass_store import PassStore, Reason
-from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.groups import TestGroup, groups_of
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
@@ -21,11 +20,11 @@ from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable, UsageError, did_you_mean
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.system.files import resolve, walk
+from doit_cross.system.leftovers import NO_TEST, Leftover, Leftovers
 from doit_cross.system.ownership import claims
 from doit_cross.system.secrets import redact
 from doit_cross.system.signature import summarize
 from doit_cross.system.step_context import StepContext
-from doit_cross.system.leftovers import NO_TEST, Leftover, Leftovers
 
 
 class DeviceCodeStep(SelfCheckingStep, frozen=True, kw_only=True):

@@ -17,7 +17,6 @@ from doit_cross.config.resolved import Build, Suite
 from doit_cross.devices.helpers import Helper, Helpers
 from doit_cross.elf.binary import MACHINES, machine_number
 from doit_cross.elf.cache import ElfCache
-from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
@@ -93,7 +92,10 @@ class LoadStep(SelfCheckingStep, frozen=True, kw_only=True):
             return ["it has not been unpacked"]
         run, test_list = DeviceCommandRun(context.session, self.suite), self._test_list(context)
         try:
-            return [f"{name}: {why}" for name, why in run.reasons_to_run(test_list, self._groups(context, test_list)).items()]
+            return [
+                f"{name}: {why}"
+                for name, why in run.reasons_to_run(test_list, self._groups(context, test_list)).items()
+            ]
         except Unavailable as error:
             return [error.message]
 

@@ -23,9 +23,9 @@ from doit_cross.steps.dist_step import DistStep
 from doit_cross.steps.plugin_action import ActionStep, outputs_of, run_action
 from doit_cross.system.files import display_path, is_within, remove, resolve, walk
 from doit_cross.system.folders import DIST
+from doit_cross.system.leftovers import Leftovers
 from doit_cross.system.signature import Signature
 from doit_cross.system.step_context import StepContext
-from doit_cross.system.leftovers import Leftovers
 
 if TYPE_CHECKING:
     from doit_cross.packaging.package_set import PackageSet

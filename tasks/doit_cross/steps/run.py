@@ -9,7 +9,6 @@ from doit_cross.cmake import ctest
 from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.config.resolved import Suite
 from doit_cross.executor.cache.pass_store import Reason, forget_passes
-from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.selection import selected_groups, unknown_sections
 from doit_cross.executor.discovery.test_list import TestList

@@ -105,7 +105,7 @@ class Journal:
         return bool(change and change.before.digest == ABSENT)
 
     def prepare_for_unannounced(self, writer: Writer, began_ns: int, areas: Iterable[str]) -> None:
-        """Note what exists, and save the files in these areas, before a program starts that the library cannot enter."""
+        """Note what exists, and save the files in these areas, for a program that the library cannot enter."""
         with self._lock:
             new = Snapshot() if self._snapshot.names else self._list_project()
             names = self._snapshot.names or new.names
@@ -167,7 +167,9 @@ class Journal:
             return len(others) < len(changes) and all(each.before == each.after for each in others)
 
         with self._lock:
-            inside = [path for path, each in self._changes.items() if self.paths.is_inside(path) and is_only_theirs(each)]
+            inside = [
+                path for path, each in self._changes.items() if self.paths.is_inside(path) and is_only_theirs(each)
+            ]
             self._restore([self._changes[path][0] for path in inside], keeps_all=False)
             self._apply(_Line(undone=inside), is_new=True)
 
@@ -217,7 +219,7 @@ class Journal:
         if saved and (not earlier or saved.before == earlier[-1].after):
             return msgspec.structs.replace(saved, writer=writer, after=None)
         if earlier:
-            return earlier[-1].after and Change(path, writer, earlier[-1].after)
+            return Change(path, writer, earlier[-1].after) if earlier[-1].after else None
         is_new = self.paths.is_inside(path) and self._snapshot.is_new(path)
         return Change(path, writer, FileState(ABSENT)) if is_new else None
 
@@ -441,13 +443,13 @@ class Journal:
 def recover(session: Session) -> None:
     """Undo what the tests of a killed run did, and bring back what it had hidden."""
     file = _journal_file(session)
-    if file.exists() and (lines := list(_read(file))) and lines[0].paths:
-        # A copy of the checkout must not reach into the original.
-        if str(session.root) in lines[0].paths.bases:
-            session.console.note("the last run was killed during its tests: undoing what they wrote")
-            journal = Journal(session, lines[0].paths)
-            journal.replay(lines, file.stat().st_mtime_ns + _LAST_WRITE_NS)
-            journal.close(was_killed=True)
+    lines = list(_read(file)) if file.exists() else []
+    paths = lines[0].paths if lines else None
+    if paths and str(session.root) in paths.bases:  # a copy of the checkout must not reach into the original
+        session.console.note("the last run was killed during its tests: undoing what they wrote")
+        journal = Journal(session, paths)
+        journal.replay(lines, file.stat().st_mtime_ns + _LAST_WRITE_NS)
+        journal.close(was_killed=True)
     remove(file.parent)
     if (copies := session.root / ownership.SAVED_FOLDER / "journal").is_dir():  # the state folder was deleted
         copies.rename(kept := copies.with_name(f"killed-{time.time_ns()}"))

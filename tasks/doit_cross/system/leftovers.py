@@ -112,7 +112,9 @@ class Leftovers:
                     self._delete(path, path, each.digest)
 
     @contextlib.contextmanager
-    def hidden_in(self, build_folders: Iterable[Path], *, sources_except: Collection[str] | None = None) -> Iterator[None]:
+    def hidden_in(
+        self, build_folders: Iterable[Path], *, sources_except: Collection[str] | None = None
+    ) -> Iterator[None]:
         """Hide the leftovers in these build folders from a step, and let no test run in the real folders meanwhile.
 
         With `sources_except`, those among the sources are hidden too. The paths in it stay, wherever they are.

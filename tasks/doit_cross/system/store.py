@@ -14,7 +14,7 @@ import msgspec
 from doit_cross.system.files import remove, write_atomically
 
 STATE_FOLDER = ".doit-cross"
-FORMAT = 4
+FORMAT = 3
 _LONGEST_HEADER = 128
 T = TypeVar("T")
 

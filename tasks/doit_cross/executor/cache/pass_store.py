@@ -78,7 +78,7 @@ class TestRecord(Struct, frozen=True):
 
 
 def _kind(variant: str) -> str:
-    return f"passes/{file_name(variant)}"
+    return f"tests/{file_name(variant)}"
 
 
 def forget_passes(store: Store, variant: str) -> None:
@@ -103,7 +103,9 @@ class PassStore:
         """Take back the pass that a test has just recorded, and keep its footprint."""
         record = self.read(name)
         passes = {each: cached for each, cached in record.passes.items() if each != device}
-        self._store.write(self._kind, name, replace(record, passes=passes, doubt=why, uncached_footprint=record.footprint))
+        self._store.write(
+            self._kind, name, replace(record, passes=passes, doubt=why, uncached_footprint=record.footprint)
+        )
 
     def record(
         self, result: TestResult, signed: CachedPass, *, is_cached: bool, doubt: Reason | None, devices: set[str]
@@ -117,7 +119,9 @@ class PassStore:
         elif result.status not in ("passed", "skipped"):
             failed_on.append(result.device)
         footprint = None if is_cached else signed.footprint
-        record = TestRecord(dict(passes[-_MOST_DEVICES:]), tuple(failed_on[-_MOST_DEVICES:]), result.seconds, doubt, footprint)
+        record = TestRecord(
+            dict(passes[-_MOST_DEVICES:]), tuple(failed_on[-_MOST_DEVICES:]), result.seconds, doubt, footprint
+        )
         self._store.write(self._kind, result.name, record)
 
     def remember(self, folders: Iterable[DataFolder]) -> None:

@@ -51,7 +51,9 @@ class ResultCache:
         """The files as a test in a sandbox is given them."""
         return View.of_clean_run(self.session, self.collector.hidden, self.context.code_digest)
 
-    def entries(self, group: TestGroup, test: TestSpec, info: DeviceInfo, upstream: Mapping[str, str]) -> dict[str, str]:
+    def entries(
+        self, group: TestGroup, test: TestSpec, info: DeviceInfo, upstream: Mapping[str, str]
+    ) -> dict[str, str]:
         """Return what is known of a test before it runs. `upstream` has the fingerprints of the tests before it."""
         entries = dict(self.collector.inputs_of(test, info).entries)
         if info.is_qemu and not test.is_script:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from msgspec import Struct
@@ -96,7 +96,8 @@ def _dependencies(tests: Mapping[str, TestSpec]) -> dict[str, Dependencies]:
             served = set[str]().union(*(users[each] for each in test.cleans_up))  # CTest lists these under DEPENDS
             reads = needs.union(set(test.depends) - served, *(setups[each] for each in test.cleans_up))
             follows = reads | served
-            dependencies[name] = Dependencies(*((live.keys() & each) - {name} for each in (needs, reads, follows)))
+            needs, reads, follows = ((live.keys() & each) - {name} for each in (needs, reads, follows))
+            dependencies[name] = Dependencies(needs, reads, follows)
     return dependencies
 
 

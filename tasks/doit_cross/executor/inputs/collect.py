@@ -1,4 +1,4 @@
-"""What is known of a test before it runs: its program, libraries and declared data, and in a sandbox its guessed data."""
+"""What is known of a test before it runs: its program, libraries and declared data, and what a sandbox gets."""
 
 import contextlib
 import functools
@@ -182,7 +182,7 @@ class InputCollector:
         return not holds_data and any(is_within(path, each) for each in test.outputs.values())
 
     def _find_references(self, arg: str, cwd: str | None) -> list[PathReference]:
-        """Return the paths in an argument. A bare name is no path just because a program or CMake file has that name."""
+        """Return the paths in an argument. The bare name of a program or a CMake file is not one."""
         found = self.context.path_map.references(arg, cwd)
         if "/" in arg:
             return found

@@ -29,6 +29,8 @@ class DeviceVariables:
 
     def for_code(self, code: Mapping[str, str]) -> dict[str, str]:
         """Return the frameworks' variables, and those that these files name. `code` gives each file's digest."""
-        found = (self._elf_cache.find(path, digest, "device variables", self._portable) for path, digest in code.items())
+        found = (
+            self._elf_cache.find(path, digest, "device variables", self._portable) for path, digest in code.items()
+        )
         names = set(filter(_FOR_EVERY_DEVICE.fullmatch, self._portable)).union(*found)
         return {name: os.environ[name] for name in sorted(names)}

@@ -36,10 +36,14 @@ def is_in_sandbox(context: BuildContext, sandbox: Sandbox, path: str) -> bool:
         return os.path.exists(copy)
 
 
-def sync_to_host(collector: InputCollector, all_inputs: Sequence[TestInputs], sandbox: Sandbox, watch: TestWatch) -> None:
+def sync_to_host(
+    collector: InputCollector, all_inputs: Sequence[TestInputs], sandbox: Sandbox, watch: TestWatch
+) -> None:
     """Repeat here what tests changed in their sandbox, for a script that follows them. The journal undoes it later."""
     context, digests = collector.context, collector.context.session.digests
-    named = {path for each in all_inputs for path in (*each.needed_folders, *each.files, *(f.path for f in each.folders))}
+    named = {
+        path for each in all_inputs for path in (*each.needed_folders, *each.files, *(f.path for f in each.folders))
+    }
     named = set(filter(context.paths.is_inside, named))
     staged = sandbox_spec(collector, all_inputs).by_source()
     for top in (path for path in named if not any(path != other and is_within(path, other) for other in named)):

@@ -11,7 +11,6 @@ from doit_cross.executor.inputs.collect import DataFolder, InputCollector, TestI
 from doit_cross.executor.inputs.path_map import PATH_LIBRARY, TEMP_FOLDER, PathMapper
 from doit_cross.executor.results import RESULTS_FOLDER
 from doit_cross.system.digests import ABSENT
-from doit_cross.system.files import is_within
 
 
 def sandbox_spec(collector: InputCollector, all_inputs: Sequence[TestInputs]) -> SandboxSpec:

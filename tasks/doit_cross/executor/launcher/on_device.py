@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import cast
 
 from msgspec.structs import replace
 
@@ -108,7 +107,9 @@ class DeviceLauncher:
         inputs.references = {text: named.get(text, []) for text in rewritten}
         paths = {each.path for found in named.values() for each in found}
         outside = (each for each in (cwd, path, *paths) if not path_map.is_inside(each))
-        self._files.script_folders.update({each if os.path.isdir(each) else os.path.dirname(each) for each in outside} - {"/"})
+        self._files.script_folders.update(
+            {each if os.path.isdir(each) else os.path.dirname(each) for each in outside} - {"/"}
+        )
         eager = {each.path for found in inputs.references.values() for each in found if each.exists}
         declared = [*map(str, context.build.additions.data), *(self._test.data or ())]
         guessed = [] if maps_paths else [*eager, *filter(path_map.may_be_staged, [cwd])]

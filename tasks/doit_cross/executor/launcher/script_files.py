@@ -12,16 +12,18 @@ from doit_cross.devices.sandbox_dirs import FOLDER as FOLDER_KEY
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
 from doit_cross.executor.launcher.shared_files import Note, Question, SharedFiles
+from doit_cross.executor.watch import TestWatch
 from doit_cross.system.digests import ABSENT, SPECIAL
 from doit_cross.system.files import changed_since, display_path, is_within
 from doit_cross.system.ownership import NOT_MADE, keep_copy, protecting, remove_if_ours, report_left_files
-from doit_cross.executor.watch import TestWatch
 
 
 class ScriptFiles(SharedFiles):
     """The files of a script's programs. They see the host's files as those are now, and their changes come back."""
 
-    def __init__(self, collector: InputCollector, sandbox: GrowingSandbox, spec: SandboxSpec, watch: TestWatch | None) -> None:
+    def __init__(
+        self, collector: InputCollector, sandbox: GrowingSandbox, spec: SandboxSpec, watch: TestWatch | None
+    ) -> None:
         super().__init__(collector, sandbox, spec)
         self.script_folders = {"/tmp"}
         self._watch = watch

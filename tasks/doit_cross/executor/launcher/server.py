@@ -193,7 +193,9 @@ class Launcher:
             path = context.paths.respelled(os.path.normpath(os.path.join(client.cwd, program.argv[0])))
             libraries = context.libraries(self._test, path, env)
         program = replace(program, env=env, emulator=program.emulator or self._test.emulator)
-        launch = HostPlace(context, self._device.info).launch(TestInputs(program, libraries=libraries), self._watch, name)
+        launch = HostPlace(context, self._device.info).launch(
+            TestInputs(program, libraries=libraries), self._watch, name
+        )
         variables = {key: value for key, value in launch.env.items() if value is not None}
         client.become(launch.argv, variables, str(self.output_copy or ""))
 
