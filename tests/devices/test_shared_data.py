@@ -6,7 +6,6 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from doit_cross.devices import changed_paths, local
 from doit_cross.devices.base import SharedData
 from doit_cross.devices.remote.staging import RemoteFolder
 from support.bench import ignore
@@ -22,7 +21,7 @@ DEEDS = [
     "mv data/1/1 data/2/2",
     "touch data/1/new 'data/new line\n'",
     "mkdir -p data/new/deep; touch data/new/deep/file",
-    "ln data/1/1 ../../out 2>/dev/null; echo spoilt >../../out; rm ../../out",  # only this host allows hard links
+    "ln data/1/1 ../../out 2>/dev/null; echo spoilt >../../out; rm ../../out",
     "ln -s data/1/1 link; echo spoilt >link; rm link",
     "echo spoilt 1<>big",
     "rm big; echo mine >big",
@@ -38,9 +37,9 @@ DEEDS = [
 ]
 
 
-@pytest.fixture(params=["local", "adb", "ssh"])
+@pytest.fixture(params=["adb", "ssh"])
 def bench(request, shelf, start_bench):
-    return start_bench("local" if request.param == "local" else shelf(request.param))
+    return start_bench(shelf(request.param))
 
 
 @pytest.fixture
@@ -54,8 +53,9 @@ def spec_with(bench):
 @pytest.fixture
 def listings(monkeypatch):
     calls = []
-    for kind in (local.LocalFolder, RemoteFolder):
-        monkeypatch.setattr(kind, "listing", lambda self, real=kind.listing: calls.append(self) or real(self))
+    monkeypatch.setattr(
+        RemoteFolder, "listing", lambda self, real=RemoteFolder.listing: calls.append(self) or real(self)
+    )
     return calls
 
 
@@ -77,20 +77,21 @@ def test_the_folder_is_listed_once_though_each_test_writes_in_it(bench, spec_wit
     assert len(listings) == 1
 
 
-def test_more_changes_than_inotify_can_queue(start_bench):
-    bench = start_bench("local")
+@pytest.mark.parametrize("bench", ["adb"], indirect=True)
+def test_more_changes_than_inotify_can_queue(bench):
     data = bench.sandbox_spec({f"data/{number}": "good" for number in range(250)})
     spec = replace(bench.sandbox_spec(), shared=SharedData(data.files, ()))
     with open("/proc/sys/fs/inotify/max_queued_events") as limit, bench.opened_device.sandbox(spec, ignore) as sandbox:
+        folder = bench.device.data / sandbox.path.removeprefix("/data/") / "data"
         for number in range(int(limit.read())):
-            os.utime(f"{sandbox.path}/data/{number % 2}")
-        os.truncate(f"{sandbox.path}/data/7", 0)
+            os.utime(folder / str(number % 2))
+        os.truncate(folder / "7", 0)
     assert bench.says("cat data/7", spec) == "good"
 
 
-@pytest.mark.parametrize("bench", ["local"], indirect=True)
+@pytest.mark.parametrize("bench", ["adb"], indirect=True)
 def test_without_enough_watches_the_folder_is_listed(bench, spec_with, listings, monkeypatch):
-    monkeypatch.setattr(changed_paths, "_most_watches", lambda: 100)
+    monkeypatch.setattr(RemoteFolder, "add", lambda self, paths: None)
     for _ in range(3):
         assert bench.says("cat data/1/1; echo x >data/1/1", spec_with({})) == "1"
     assert len(listings) == 3

@@ -10,6 +10,7 @@ from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.early_start import EarlyStarter
 from doit_cross.executor.job_queue import Job
 from doit_cross.executor.scheduler import Scheduler
+from doit_cross.executor.suite import SuiteRun
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.options import Options
 from doit_cross.steps.run import RunStep
@@ -25,7 +26,7 @@ class Phone:
 
 
 class HeldJob(Job):
-    tests = (TEST,)
+    group = TestGroup.alone(TEST)
 
     def __init__(self):
         super().__init__([Phone()], print)
@@ -41,7 +42,9 @@ class HeldJob(Job):
 
 def test_a_failed_build_does_not_wait_for_an_early_test():
     scheduler, job, given_up = Scheduler(SimpleNamespace(console=SimpleNamespace(note=print))), HeldJob(), []
-    run = SimpleNamespace(jobs=[], early={"t": job}, scheduler=scheduler, groups=[TestGroup.alone(TEST)])
+    run = SuiteRun.__new__(SuiteRun)
+    run.session = SimpleNamespace(service=lambda _: scheduler)
+    run.jobs, run.early, run.groups, run._turn = [], {"t": job}, [TestGroup.alone(TEST)], None
     run.give_up = lambda tests, error: given_up.extend(tests)
     work = SimpleNamespace(session=SimpleNamespace(service=lambda _: SimpleNamespace(of=lambda *_: run)))
     scheduler.submit([job])
@@ -58,9 +61,11 @@ def test_a_second_build_pass_leaves_no_early_job_unaccounted_for():
         early={}, suite=SimpleNamespace(runs=True), scheduler=SimpleNamespace(submit=submitted.extend)
     )
     run.session = SimpleNamespace(options=Options())
-    run.devices = SimpleNamespace(open_early=lambda: None)
-    run.look_up, run.job = lambda *_: (CacheLookup(reasons={"t": "new"}), [Phone()]), lambda *_: HeldJob()
-    cache = SimpleNamespace(inputs_of=lambda *_: SimpleNamespace(references={}))
+    run.devices = SimpleNamespace(open_early=lambda: None, compatible=lambda *_: [Phone()])
+    run.look_up, run.job = lambda *_: CacheLookup(reasons={"t": "new"}), lambda *_: HeldJob()
+    cache = SimpleNamespace(
+        context=None, collector=SimpleNamespace(inputs_of=lambda *_: SimpleNamespace(references={}))
+    )
     for _ in range(2):
         EarlyStarter(run)._start(cache, TestGroup.alone(TEST))
     assert submitted == [run.early["t"]]

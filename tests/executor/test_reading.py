@@ -6,7 +6,6 @@ import tracemalloc
 from types import SimpleNamespace
 
 import pytest
-from doit_cross.system.tracing import FileAccesses, strace_command
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,6 +19,8 @@ from doit_cross.executor.inputs.path_map import PathMapper
 from doit_cross.executor.output import Output
 from doit_cross.executor.verdict import judge
 from doit_cross.model.errors import Failed
+from doit_cross.observe.strace import strace_events
+from doit_cross.observe.watcher import STRACE_OPTIONS
 from support.cli import need
 
 PIECES = ["a", "b", "d", ".", ".*", "a+", "b?", "^", "$", "|", "(a|b)", "[ab]", "[^a]", "[]a]", "[a-c-]", "[\\d]"]
@@ -104,20 +105,23 @@ def test_a_real_trace_gives_the_real_paths(tmp_path_factory, name):
     (folder := root / name).mkdir()
     (folder / name).touch()
     script = 'cd "$1"; cat "$1" >"new $1" & test -e "no $1"; wait; cat "new $1"; echo *'
-    subprocess.run([*strace_command("strace"), root / "t", "sh", "-c", script, "sh", name], cwd=root, check=True)
-    touched = FileAccesses(str(root))
+    subprocess.run(["strace", *STRACE_OPTIONS, root / "t", "sh", "-c", script, "sh", name], cwd=root, check=True)
     with (root / "t").open("rb") as lines:
-        touched.read_strace(lines)
-    assert {path for path in touched.read if path.startswith(str(root))} == {str(folder / name)}
-    assert (touched.written, touched.listed) == ({f"{folder}/new {name}"}, {str(folder)})
-    assert f"{folder}/no {name}" in touched.probed
+        events = {(letter, os.path.normpath(path)) for letter, path in strace_events(lines, str(root))}
+    new = f"{folder}/new {name}"
+    inside = {(letter, path) for letter, path in events if path.startswith(str(folder)) and letter in "RWLM"}
+    assert inside == {
+        ("R", str(folder / name)),
+        ("W", new),
+        ("R", new),
+        ("L", str(folder)),
+        ("M", f"{folder}/no {name}"),
+    }
 
 
 @given(st.lists(st.sampled_from([b"1 ", b"openat(", b'"a', b"\\", b"\\x", b'"', b", ", b"3</", b">", b") = ", b"\n"])))
 def test_a_damaged_trace_is_never_taken_for_a_whole_one(parts):
-    touched = FileAccesses("/")
-    touched.read_strace(b"".join(parts).split(b"\n"))
-    assert not touched.is_complete
+    assert "X" not in dict(strace_events(b"".join(parts).split(b"\n"), "/"))
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +152,7 @@ def test_host_paths_are_rewritten(places, word, expected):
     top, places = places
     word, expected = (each.replace("ROOT", "TOP/my project").replace("TOP", str(top)) for each in (word, expected))
     found = places.references(word, f"{top}/my project")
-    assert places.rewritten(word, found, "/box", sees_host_files=False) == expected
+    assert places.rewritten(word, found, "/box") == expected
 
 
 @given(st.lists(st.sampled_from(["ROOT", "/data", "/d", "/..", "/", " ", ":", "=", ",", "x", "\0", "é"]), max_size=8))

@@ -29,8 +29,8 @@ FIRST_PROGRAM = ("/usr/bin/nice", "-n0")
 """This loads the library and changes nothing, so the library can tell whether the command itself needs strace."""
 
 # With -DD the program stays our own child, so its exit status is its own, and a daemon that it leaves holds up nobody.
-_STRACE_OPTIONS = ("-DD", "-f", "-qq", "-y", "--seccomp-bpf", "-e", "signal=none")
-_STRACE_CALLS = ("-e", "trace=%file,fchdir,?getdents,getdents64,bind,connect", "-o")
+_CALLS = "trace=%file,fchdir,?getdents,getdents64,bind,connect"
+STRACE_OPTIONS = ("-DD", "-f", "-qq", "-y", "--seccomp-bpf", "-e", "signal=none", "-e", _CALLS, "-o")
 # The library starts this in place of a program that cannot load it. strace gets a stderr of its own, or a daemon that
 # the program leaves behind would keep the build tool waiting for the pipe to close.
 _TRACE_SCRIPT = """\
@@ -48,7 +48,7 @@ class HostTools:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.strace = (str(session.machine.which("strace") or "strace"), *_STRACE_OPTIONS, *_STRACE_CALLS)
+        self.strace = (str(session.machine.which("strace") or "strace"), *STRACE_OPTIONS)
         """The strace command, up to the log's name."""
         self.library = ""
         self.problem: Unavailable | None = None

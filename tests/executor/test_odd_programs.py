@@ -1,11 +1,10 @@
-"""A test that runs more cheaply than last time gets the same verdict, and its pass depends on the same files."""
+"""However a program reaches its files, its pass depends on them, and being watched changes no verdict."""
 
 import os
 import shutil
 
 import pytest
 
-from doit_cross.system.tracing import FileAccesses
 from support.probes import probes
 
 ODD = r"""
@@ -51,37 +50,17 @@ TESTS = """
     target_compile_definitions(shell PRIVATE BUILD="${CMAKE_BINARY_DIR}")
     probe(simple say hello)
     probe(plain read @secret.txt good absent @marker)
-    foreach(way reads probes lists writes_below)
-      add_test(NAME ${way} COMMAND switch ${way} WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/many)
-    endforeach()
-    add_executable(switch switch.c)
-"""
-SWITCH = r"""
-#include <dirent.h>
-#include <stdio.h>
-#include <unistd.h>
-int main(int argc, char **argv) {
-  int count = 0;
-  if (!USES_FOLDER) return !fopen("new.txt", "w");
-  switch (argv[1][0]) {
-    case 'r': return !fopen("sub/" "7", "r");
-    case 'p': return access("sub/" "7", F_OK) ? 0 : 1;
-    case 'w': return !fopen("sub/" "new", "w");
-  }
-  for (DIR *folder = opendir("."); readdir(folder);) count++;
-  return count != 3;
-}
 """
 READERS = {"plain", "descriptor", "closes", "quote", "thread", "long", "link_in"}
-IN_MANY = "--test_name=reads,probes,lists,writes_below"
 GOOD = {"private/secret.txt": "good", 'private/a","b': "good", "many/sub/linked.txt": "good"}
 
 
-@pytest.fixture(scope="module")
-def checkout(tmp_path_factory):
-    top = tmp_path_factory.mktemp("shortcuts")
-    files = {"odd.c": ODD, "switch.c": f"#define USES_FOLDER 0\n{SWITCH}", **{f"many/sub/{n}": "" for n in range(250)}}
-    checkout = probes(top / "project", TESTS, files=files | GOOD | {"shell.c": "int main(void) { return 0; }"})
+@pytest.fixture(scope="module", params=["", "-static"])
+def checkout(request, tmp_path_factory):
+    top = tmp_path_factory.mktemp("odd")
+    tests = f"{TESTS}target_link_options(odd PRIVATE {request.param} -pthread)"
+    checkout = probes(top / "project", tests, files=GOOD | {"odd.c": ODD, "shell.c": "int main(void) { return 0; }"})
+    checkout.is_static = bool(request.param)
     (top / "strace").write_text(f'#!/bin/sh\necho "$*" >>{top}/straced\nexec {shutil.which("strace")} "$@"\n')
     (top / "strace").chmod(0o755)
     checkout.env |= {"PATH": f"{top}:{os.environ['PATH']}"}
@@ -90,10 +69,7 @@ def checkout(tmp_path_factory):
 
 
 def test_whatever_traced_a_test_an_edit_to_what_it_read_reruns_it(checkout):
-    for _ in range(2):  # first it tries qemu's trace, and then it knows whether that is enough
-        assert set(checkout.doit("test_arm", "--rerun").verdicts.values()) == {"passed"}
-        assert not checkout.doit("test_arm").tests_run
-    checkout.doit("test_arm", "--rerun")
+    assert not checkout.doit("test_arm").tests_run
     checkout.write(dict.fromkeys(GOOD, "evil"))
     outcome = checkout.doit("test_arm", code=1)
     checkout.write(GOOD)
@@ -101,26 +77,11 @@ def test_whatever_traced_a_test_an_edit_to_what_it_read_reruns_it(checkout):
     checkout.doit("test_arm")
 
 
-def test_a_short_plain_test_needs_no_strace_and_one_with_threads_keeps_it(checkout):
-    log, words = checkout.root.parent / "straced", ("test_arm", "--test_name=simple,thread", "--rerun")
-    for _ in range(10):  # on a busy machine, no test is short
-        log.write_text("")
-        checkout.doit(*words)
-        if "simple.trace" not in log.read_text():
-            break
-    assert "simple.trace" not in log.read_text()
-    assert log.read_text().count("thread.trace") == 1
-
-
-def test_a_test_that_comes_to_use_its_large_working_folder_finds_it_whole(checkout):
-    checkout.doit("test_arm", IN_MANY)
-    shutil.rmtree(checkout.root / ".doit-cross/sandboxes")
-    checkout.doit("test_arm", IN_MANY, "--rerun")
-    assert not list((checkout.root / ".doit-cross/sandboxes").rglob("sub"))
-    checkout.write({"switch.c": f"#define USES_FOLDER 1\n{SWITCH}"})
-    verdicts = checkout.doit("test_arm", IN_MANY, code=1).verdicts
-    checkout.write({"switch.c": f"#define USES_FOLDER 0\n{SWITCH}"})
-    assert verdicts == {"reads": "passed", "probes": "failed", "lists": "passed", "writes_below": "passed"}
+def test_only_a_static_program_needs_strace(checkout):
+    log = checkout.root.parent / "straced"
+    log.write_text("")
+    checkout.doit("test_arm", "--test_name=simple,thread", "--rerun")
+    assert log.read_text().count("qemu-aarch64") == int(checkout.is_static)
 
 
 @pytest.mark.parametrize(("name", "path"), [("neon", "neon/file"), ("plugin", "aarch64/libbad.so")])
@@ -132,11 +93,11 @@ def test_a_path_that_only_looks_like_the_loaders_search_counts(checkout, name, p
     assert verdicts == {name: "failed"}
 
 
-def test_a_test_that_qemus_trace_has_failed_gets_strace_from_then_on(tmp_path):
+def test_the_first_open_gives_descriptor_3(tmp_path):
     files = {"three.c": '#include <fcntl.h>\nint main(void) { return open("/dev/null", O_RDONLY) != 3; }'}
     checkout = probes(tmp_path, "add_executable(three three.c)\nadd_test(NAME three COMMAND three)", files=files)
-    verdicts = [checkout.doit("test_arm", "--rerun", code=None).verdicts["three"] for _ in range(5)]
-    assert verdicts.count("passed") >= 4
+    for verb in ("test_arm", "test_server"):
+        assert checkout.doit(verb).verdicts == checkout.doit(verb, "--rerun").verdicts == {"three": "passed"}
 
 
 def test_a_missing_folder_in_the_search_path_stays_an_input(tmp_path):
@@ -152,20 +113,14 @@ def test_a_missing_folder_in_the_search_path_stays_an_input(tmp_path):
     assert checkout.doit("test_arm", code=1).verdicts == {"alone": "failed"}
 
 
-def test_a_file_that_replaces_a_link_no_longer_leads_to_its_target():
-    calls = ['symlink("data","cur")', 'rename("new","cur")', 'open("cur",O_WRONLY)', 'open("data",O_RDONLY)']
-    accesses = FileAccesses("/work")
-    accesses.read_qemu([f"7 {call} = 0\n".encode() for call in calls], "/sysroot")
-    assert "/work/data" in accesses.read - accesses.written
-
-
 def test_a_hang_is_not_hidden_by_a_second_run(checkout):
     checkout.doit("test_arm", "--test_name=hangs", "--rerun")
     checkout.write({"private/hang-once": ""})
     assert checkout.doit("test_arm", "--test_name=hangs", "--rerun", code=1).verdicts == {"hangs": "timeout"}
+    (checkout.root / "private/hang-once").unlink()
 
 
-def test_a_short_test_that_comes_to_start_a_program_has_that_traced(checkout):
+def test_what_a_programs_shell_command_leaves_is_gone_at_its_next_run(checkout):
     checkout.doit("test_arm", "--test_name=shell", "--rerun")
     checkout.write({"shell.c": '#include <stdlib.h>\nint main(void) { return !!system("mkdir " BUILD "/out"); }'})
     for flags in ((), ("--rerun",)):
@@ -173,30 +128,10 @@ def test_a_short_test_that_comes_to_start_a_program_has_that_traced(checkout):
 
 
 def test_a_trap_is_not_hidden_by_a_second_run(checkout):
-    for _ in range(2):  # under either tracer
-        checkout.write({"private/trap-once": ""})
-        assert checkout.doit("test_arm", "--test_name=flaky", "--rerun", code=1).verdicts == {"flaky": "crashed"}
+    checkout.write({"private/trap-once": ""})
+    assert checkout.doit("test_arm", "--test_name=flaky", "--rerun", code=1).verdicts == {"flaky": "crashed"}
+    (checkout.root / "private/trap-once").unlink()
     checkout.doit("test_arm", "--test_name=flaky")
-
-
-@pytest.mark.parametrize(
-    ("call", "is_complete"),
-    [
-        ('openat(AT_FDCWD,"a",O_RDONLY) = 4', True),
-        ('newfstatat(4,"",0x55,0x1000) = 0', True),
-        ("Unknown syscall 293", True),
-        ("Unknown syscall 437", False),
-        ('openat(4,"a",O_RDONLY) = 5', False),
-        ("renameat2(4294967196,4552040,4294967196,4552056,0,1) = 0", False),
-        ('openat(AT_FDCWD,"a\nb",O_RDONLY) = 4', False),
-        ('execve("/bin/sh",{"sh",NULL})', False),
-        ("fchdir(4) = 0", False),
-    ],
-)
-def test_qemus_trace_is_complete_only_if_it_names_every_file(call, is_complete):
-    accesses = FileAccesses("/work")
-    accesses.read_qemu(f"7 {call}\n7 exit_group(0)\n".encode().splitlines(keepends=True), "/sysroot")
-    assert accesses.is_complete == is_complete
 
 
 def test_qemus_static_build_is_used_where_it_lies_beside_the_usual_one(checkout, tmp_path):
