@@ -89,10 +89,12 @@ class MadeFiles:
     @contextlib.contextmanager
     def protecting(self, paths: Iterable[str]) -> Iterator[None]:
         """Guard hand edits of these files while a command runs. Call `add` inside the block."""
-        # What changed during this run may be another variant's work, which it has yet to record.
         began = time.time_ns() - int((time.monotonic() - self._session.began) * 1e9)
-        files = [path for path in paths if os.path.isfile(path) and not changed_since(path, began)]
-        self._guarded = _expected(self._read() if files else {}, self._session.digests.of_all(files))
+        files = list(filter(os.path.isfile, paths))
+        known = self._read() if files else {}
+        # An unknown file that changed during this run is an earlier step's work, such as a stub.
+        files = [path for path in files if path in known or not changed_since(path, began)]
+        self._guarded = _expected(known, self._session.digests.of_all(files))
         try:
             with ownership.protecting(self._session, self._guarded):
                 yield
