@@ -85,6 +85,8 @@ class BuildRecorder:
         inventory, root = self._inventory, self._states.root
         updated = {path for path in job.updated if inventory.is_in_project(path)}
         updated = {path for path in updated if not inventory.is_in_own_folder(path)}
+        # A file that it wrote before, and has now only compared with its new text, is still one that it writes.
+        updated |= job.read.intersection(self._cleaner.updated_before.get(rule.name, ()))
         byproducts = {path for path in job.written - updated if inventory.is_in_project(path) and os.path.lexists(path)}
         if not rule.is_custom:
             byproducts = {path for path in byproducts if not inventory.is_bookkeeping(path)}

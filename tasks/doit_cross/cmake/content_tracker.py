@@ -19,11 +19,11 @@ from doit_cross.cmake.build_tools import build_tool
 from doit_cross.cmake.codemodel import GENERATED, require_codemodel
 from doit_cross.cmake.inventory import Inventory, is_hidden_from_listings
 from doit_cross.cmake.rule_cleaner import RuleCleaner
-from doit_cross.cmake.source_outputs import stored_source_outputs
+from doit_cross.cmake.source_outputs import SourceOutputs
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed
-from doit_cross.observe.inputs import CONTENT, InputStates
+from doit_cross.observe.inputs import CHANGED_IN_USE, CONTENT, InputStates
 from doit_cross.observe.logs import LogReader
 from doit_cross.observe.watcher import Watcher
 from doit_cross.system.digests import ABSENT, StatKey, stat_key
@@ -76,6 +76,7 @@ class _Pass(NamedTuple):
 
     began: int
     is_first: bool
+    is_shared: bool
     cleaner: RuleCleaner | None
     """What removed the stale files. None if nothing had changed."""
     tried_alone: bool
@@ -92,6 +93,7 @@ class ContentTracker:
         self._states = InputStates(session, env, is_hidden_from_listings)
         self._watcher = Watcher(session, f"ninja.{build.name}")
         self._inventory = Inventory(session, build)
+        self.sources = SourceOutputs(session, build)
         self.snapshot = load_snapshot(session.store, build.name)
 
     @functools.cached_property
@@ -108,7 +110,7 @@ class ContentTracker:
             return ["it has not been built"]
         if self._watcher.folder.exists():
             return ["the last build was cut short"]
-        stored = stored_source_outputs(self._build)  # these may hold another variant's content now
+        stored = self.sources.displaced(snapshot).keys()  # these are put back before a build
         inputs = {key: state for key, state in snapshot.inputs.items() if self._states.path(key) not in stored}
         now = self._session.digests.of_all(snapshot.outputs.keys() - stored)
         damaged = sorted(path for path in now if now[path] != snapshot.outputs[path])
@@ -119,8 +121,20 @@ class ContentTracker:
             reasons += (f"{display_path(name, root)} is not cached: {why}" for name, why in snapshot.uncached.items())
         return list(dict.fromkeys(reasons))
 
-    def run_pass(self, commands: BuildCommands, *, has_changes: bool, is_first: bool) -> PassResult:
-        """Remove what is stale, start the build tool, and record what it did, however it ends."""
+    def writes_sources(self) -> bool:
+        """Return whether the build was seen to write in the source tree, or has a new rule that says it will."""
+        written = list(self.snapshot.guarded)
+        if self._rules_digest() != self.snapshot.rules:
+            written += (
+                path for rule in self._tool.rules(self._build.folder) if rule.is_custom for path in rule.outputs
+            )
+        return bool(self.sources.among(written))
+
+    def run_pass(self, commands: BuildCommands, *, has_changes: bool, is_first: bool, is_shared: bool) -> PassResult:
+        """Remove what is stale, start the build tool, and record what it did, however it ends.
+
+        With `is_shared`, other variants may be building too, so a file that it writes in the source tree stays stale.
+        """
         began, built = time.time_ns(), list[str]()
         with contextlib.ExitStack() as same_text:
             cleaner = None
@@ -146,7 +160,9 @@ class ContentTracker:
                             built += batch
                         ending = "built"
                 finally:
-                    result = self._record(_Pass(began, is_first, cleaner, bool(commands.alone), built, ending))
+                    result = self._record(
+                        _Pass(began, is_first, is_shared, cleaner, bool(commands.alone), built, ending)
+                    )
                     self._watcher.clear()
         return result
 
@@ -253,6 +269,8 @@ class ContentTracker:
         after.rules, after.targets = self._rules_digest(), [] if result.needs_another else targets
         if not ended.is_first:
             after.uncached = before.uncached | after.uncached
+        for path in self.sources.among(after.guarded) if ended.is_shared else ():
+            after.outputs[path] = after.inputs[CONTENT + display_path(path, self._build.root)] = CHANGED_IN_USE
         self.snapshot = after
         if cleaner or after != before or self.graph.runs != old_runs:
             store.remove(_SNAPSHOTS, name)  # a kill between the two writes must not leave a pair that disagrees

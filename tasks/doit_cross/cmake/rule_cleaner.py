@@ -1,5 +1,6 @@
 """Removing what stale rules made, so that the build tool runs them again as it would in a clean build."""
 
+import functools
 import os
 from collections.abc import Collection
 
@@ -28,6 +29,7 @@ class RuleCleaner:
         self.generators: set[str] = set()
         """The stale rules that write `cmake.source_outputs`. They run first, and may write the same text again."""
         self._source_outputs = {str(resolve(build.root, name)) for name in build.settings.cmake.source_outputs}
+        self.updated_before = {name: run.updated for name, run in graph.runs.items() if run.updated}
         self._old_binaries = graph.binaries()
 
     def remove(self, stale: set[str], orphans: Collection[str] = (), *, all_readers: bool = False) -> dict[str, Claim]:
@@ -48,7 +50,7 @@ class RuleCleaner:
             has_run = graph.runs.pop(name, None) is not None
             self.started_over.update([name] if has_run else [])
             # A checked-in output of a rule that we never saw run is left to the build tool.
-            is_checked_in = rule.is_custom and not has_run and self.inventory.is_among_sources(rule.outputs[0])
+            is_checked_in = rule.is_custom and not has_run and self._may_be_checked_in(rule.outputs[0])
             if all(map(os.path.lexists, rule.outputs)) and not is_checked_in:
                 graph.forced.add(name)
         return {path: claim for path, claim in left.items() if path in orphans and not os.path.isdir(path)}
@@ -66,6 +68,13 @@ class RuleCleaner:
             if all(owners) and self.inventory.is_in_own_folder(path) and os.path.isfile(path):
                 found[path] = sorted(set[str]().union(*owners))
         return {path: targets for path, targets in found.items() if not self.configured.owns(path)}
+
+    def _may_be_checked_in(self, path: str) -> bool:
+        return self.inventory.is_among_sources(path) and path not in self._written_by_any_variant
+
+    @functools.cached_property
+    def _written_by_any_variant(self) -> Collection[str]:
+        return self.inventory.sources.digests().keys()
 
     def _supplies_compiles(self, name: str) -> bool:
         graph = self.graph

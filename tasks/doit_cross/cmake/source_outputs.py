@@ -6,19 +6,20 @@ Each variant keeps its own copies in its build folder, and puts them in place be
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from doit_cross.cmake.build_graph import Snapshot
 from doit_cross.cmake.configured import ConfigureRecord, load_configure_record, save_configure_record
 from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.resolved import Build
-from doit_cross.system.files import changed_since, remove, resolve
+from doit_cross.system.files import display_path, remove, resolve
 from doit_cross.system.locks import locked
 from doit_cross.system.ownership import NOT_MADE, protecting
 from doit_cross.system.session import Session
 from doit_cross.system.store import file_name
 
-_LOCK = "configured-sources.lock"
+_LOCK = "generated-sources.lock"
 _SEEN = ("facts", "configuring-writes-sources")
 
 
@@ -39,64 +40,93 @@ def configure_with_lock(
             save_configure_record(session, build, record)
 
 
-@contextlib.contextmanager
-def using_configured_sources(session: Session, build: Build, began: int) -> Iterator[None]:
-    """Put this variant's configured sources in place for the block. Builds whose copies agree run in parallel."""
-    sources = load_configure_record(session, build).sources
+class SourceOutputs:
+    """One variant's copies of the files that it generates in the source tree."""
 
-    def differing() -> dict[str, str]:
-        return {path: copy for path, copy in sources.items() if session.digests.of(path) != session.digests.of(copy)}
+    def __init__(self, session: Session, build: Build) -> None:
+        self._session, self._build, self._inventory = session, build, Inventory(session, build)
+        self._declared = {str(resolve(build.root, name)) for name in build.settings.cmake.source_outputs}
 
-    with contextlib.ExitStack() as lock:
-        if sources:
-            lock.enter_context(locked(session.state / _LOCK, shared=True))
-        if differing():
-            lock.close()
-            lock.enter_context(locked(session.state / _LOCK))
-            _restore_copies(session, build, differing())
+    def among(self, written: Iterable[str]) -> set[str]:
+        """Return those of a build's files that other variants can see, with `cmake.source_outputs`."""
+        outside = (path for path in written if not self._inventory.is_inside(path))
+        return self._declared.union(path for path in outside if "/.git/" not in path)  # `git status` writes there
+
+    def displaced(self, snapshot: Snapshot) -> dict[str, str]:
+        """Return the files from the last build that another variant has written since, each with our copy."""
+        digest = self._session.digests.of
+        copies = {path: self._copy(path) for path in self.among(snapshot.guarded)}
+        differing = [path for path, copy in copies.items() if os.path.isfile(copy) and self._differ(path, copy)]
+        replaceable = self._declared | self._as_generated(differing)
+        return {
+            path: copies[path]
+            for path in replaceable.intersection(differing)
+            if path not in snapshot.outputs or snapshot.outputs[path] == digest(copies[path])
+        }
+
+    @contextlib.contextmanager
+    def in_place(self, snapshot: Snapshot, *, is_shared: bool) -> Iterator[None]:
+        """Put this variant's files in place for the block. With `is_shared`, others that agree may run meanwhile."""
+        session, digest = self._session, self._session.digests.of
+        configured = load_configure_record(session, self._build).sources
+
+        def displaced() -> dict[str, str]:
+            differing = {path: copy for path, copy in configured.items() if digest(path) != digest(copy)}
+            return self.displaced(snapshot) | differing
+
+        with contextlib.ExitStack() as lock:
+            lock.enter_context(locked(session.state / _LOCK, shared=is_shared))
+            if is_shared and displaced():
+                lock.close()
+                lock.enter_context(locked(session.state / _LOCK))
+            self._restore(displaced())
+            yield
+
+    @contextlib.contextmanager
+    def keeping_copies(self, snapshot: Callable[[], Snapshot]) -> Iterator[None]:
+        """Copy what a build in the block generates. No other variant may build meanwhile."""
+        self._inventory.remove(path for path in self._declared if not os.path.exists(self._copy(path)))
+        sources = self._inventory.sources
+        generated_before = self._as_generated(self.among(sources.created()))
         try:
             yield
-        finally:  # some are placeholders, which the build fills
-            made = Inventory(session, build).sources.digests() if sources else {}
-            filled = (path for path in differing() if changed_since(path, began))
-            _store({path: sources[path] for path in filled if session.digests.of(path) == made.get(path)})
+        finally:
+            written = self.among(snapshot().guarded)
+            sources.adopt(written & generated_before)  # a generator may read the old file, to compare
+            configured = load_configure_record(self._session, self._build).sources  # the build may fill placeholders
+            kept = self._declared | self._as_generated(written)
+            for path in written:
+                copy = configured.get(path, self._copy(path))
+                if path in kept and os.path.isfile(path):
+                    _store({path: copy} if self._differ(path, copy) else {})
+                elif path not in configured:
+                    remove(copy)
 
+    def _copy(self, path: str) -> str:
+        return f"{self._build.folder}/.doit-cross-sources/{file_name(display_path(path, self._build.root))}"
 
-@contextlib.contextmanager
-def using_source_outputs(session: Session, build: Build) -> Iterator[None]:
-    """Put this variant's `cmake.source_outputs` in place, with their mtimes. Such builds run one at a time."""
-    if not (copies := _declared_copies(build)):
-        yield
-        return
-    with locked(session.state / "source-outputs.lock"):
-        stored = stored_source_outputs(build)
-        _restore_copies(session, build, {path: copies[path] for path in stored})
-        Inventory(session, build).remove(copies.keys() - stored)
-        for copy in copies.values():  # a build that is killed leaves no copy to trust
-            remove(copy)
-        yield
-        _store({path: copy for path, copy in copies.items() if os.path.isfile(path)})
+    def _differ(self, path: str, copy: str) -> bool:
+        """Compare two files. The time counts too, since the build tool goes by it."""
+        if self._session.digests.of(path) != self._session.digests.of(copy):
+            return True
+        return os.stat(path).st_mtime_ns != os.stat(copy).st_mtime_ns
 
+    def _as_generated(self, paths: Iterable[str]) -> set[str]:
+        """Return the files that hold what some variant generated, and nothing of the user's."""
+        now = self._session.digests.of_all(path for path in paths if os.path.isfile(path) and not os.path.islink(path))
+        made = self._inventory.sources.created() if now else {}
+        return {path for path, digest in now.items() if digest == made.get(path)}
 
-def stored_source_outputs(build: Build) -> set[str]:
-    """Return those of `cmake.source_outputs` for which this variant holds a copy."""
-    return {path for path, copy in _declared_copies(build).items() if os.path.exists(copy)}
-
-
-def _declared_copies(build: Build) -> dict[str, str]:
-    names = build.settings.cmake.source_outputs
-    return {str(resolve(build.root, name)): f"{build.folder}/.doit-cross-sources/{file_name(name)}" for name in names}
-
-
-def _restore_copies(session: Session, build: Build, copies: Mapping[str, str]) -> None:
-    sources = Inventory(session, build).sources
-    made = sources.digests()
-    with protecting(session, {path: made.get(path, NOT_MADE) for path in copies}):
-        for path, copy in copies.items():
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(copy, f"{path}.partial")
-            os.replace(f"{path}.partial", path)
-        sources.add(copies)
+    def _restore(self, copies: Mapping[str, str]) -> None:
+        sources = self._inventory.sources
+        made = sources.digests() if copies else {}
+        with protecting(self._session, {path: made.get(path, NOT_MADE) for path in copies}):
+            for path, copy in copies.items():
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+                partial = Path(path).with_name(f".{os.urandom(8).hex()}.partial")
+                shutil.copy2(copy, partial)
+                partial.replace(path)
+            sources.add(copies)
 
 
 def _store(copies: Mapping[str, str]) -> None:

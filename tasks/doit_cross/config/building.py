@@ -36,7 +36,7 @@ class Cmake(Section, frozen=True, kw_only=True):
     stale_outputs: tuple[str, ...] = ()
     """Globs for outputs whose inputs cannot be watched. They are made again whenever any source changes."""
     source_outputs: tuple[str, ...] = ()
-    """Files that the build writes into the source tree. Each variant has its own copy, so variants build in turn."""
+    """Files that the build writes into the source tree, and that doit-cross may remove to have them made afresh."""
     relative_file_macro: bool = False
     """Make `__FILE__` relative too, so that a project that uses it builds the same bytes in any folder."""
     requires: tuple[str, ...] = ()

@@ -14,7 +14,6 @@ from doit_cross.cmake.configured import accept_rewritten_outputs
 from doit_cross.cmake.content_tracker import BuildCommands, ContentTracker, forget_build, load_snapshot
 from doit_cross.cmake.folder import link_compile_commands
 from doit_cross.cmake.inventory import Inventory
-from doit_cross.cmake.source_outputs import using_configured_sources, using_source_outputs
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.model.command import Command
 from doit_cross.model.errors import CrossError, Failed, UsageError, did_you_mean
@@ -86,14 +85,13 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
             link_compile_commands(build.root, build.folder)
         began = time.time_ns()
         try:
-            with using_configured_sources(session, build, began), using_source_outputs(session, build):
-                tracker = self._tracker(context)
-                for number in range(_MAX_PASSES):
-                    if self._run_pass(context, codemodel, tracker, is_first=number == 0):
-                        break
-                else:
-                    remedy = "declare what the project's custom commands write, as OUTPUT or BYPRODUCTS"
-                    raise Failed(f"the build still changes its own inputs after {_MAX_PASSES} passes", remedy)
+            tracker = self._tracker(context)
+            if not self._build_beside_others(context, codemodel, tracker):
+                with (
+                    tracker.sources.in_place(tracker.snapshot, is_shared=False),
+                    tracker.sources.keeping_copies(lambda: tracker.snapshot),
+                ):
+                    self._build(context, codemodel, tracker, is_shared=False)
         finally:
             session.service(JobSlots).finished.add(build.name)
             if context.result.status != "fresh" or changed_since(build.folder / "CMakeFiles/cmake.check_cache", began):
@@ -112,7 +110,28 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
     def _tracker(self, context: StepContext) -> ContentTracker:
         return ContentTracker(context.session, self.build, build_environment(context, self.build))
 
-    def _run_pass(self, context: StepContext, codemodel: CodeModel, tracker: ContentTracker, *, is_first: bool) -> bool:
+    def _build_beside_others(self, context: StepContext, codemodel: CodeModel, tracker: ContentTracker) -> bool:
+        """Build in parallel with other variants. Return False if it writes in the source tree, and must take turns."""
+        if self.variants == 1 or tracker.writes_sources():
+            return False
+        try:
+            with tracker.sources.in_place(tracker.snapshot, is_shared=True):
+                self._build(context, codemodel, tracker, is_shared=True)
+        except Failed:
+            if not tracker.writes_sources():  # otherwise another variant's file may be why it failed
+                raise
+        return not tracker.writes_sources()
+
+    def _build(self, context: StepContext, codemodel: CodeModel, tracker: ContentTracker, *, is_shared: bool) -> None:
+        for number in range(_MAX_PASSES):
+            if self._run_pass(context, codemodel, tracker, is_first=number == 0, is_shared=is_shared):
+                return
+        remedy = "declare what the project's custom commands write, as OUTPUT or BYPRODUCTS"
+        raise Failed(f"the build still changes its own inputs after {_MAX_PASSES} passes", remedy)
+
+    def _run_pass(
+        self, context: StepContext, codemodel: CodeModel, tracker: ContentTracker, *, is_first: bool, is_shared: bool
+    ) -> bool:
         """Run the build tool if it has anything to do. Return whether the build is complete."""
         changes = tracker.changes(is_first_pass=is_first)
         expected = changes or _unbuilt(self.targets, tracker) or _repeated_work(tracker)
@@ -124,7 +143,7 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         may_stay_fresh = bool(tracker.snapshot.always_run and not expected)
 
         def make(targets: Sequence[str], launcher: Command, on_line: Callable[[str], None] | None = None) -> None:
-            with context.session.service(JobSlots).take(self.variants) as jobs:
+            with context.session.service(JobSlots).take(self.variants if is_shared else 1) as jobs:
                 context.execute(self._command(context, targets, jobs), on_line, launcher=launcher)
 
         def first(launcher: Command, targets: set[str]) -> None:
@@ -140,7 +159,7 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         commands = BuildCommands(functools.partial(make, goals) if goals else None, first, rest)
         try:
             with self._showing_progress(context, codemodel, "" if may_stay_fresh else reason) as on_line:
-                result = tracker.run_pass(commands, has_changes=bool(changes), is_first=is_first)
+                result = tracker.run_pass(commands, has_changes=bool(changes), is_first=is_first, is_shared=is_shared)
         except CrossError:
             context.start(reason)
             raise

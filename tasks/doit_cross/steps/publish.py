@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from doit_cross.api import Action
+from doit_cross.cmake.content_tracker import load_snapshot
 from doit_cross.cmake.install import SCRIPT, InstallRules, install_prefix, install_rules
+from doit_cross.cmake.source_outputs import SourceOutputs
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed, UsageError
@@ -54,12 +56,14 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
     def run(self, context: StepContext) -> None:
         """Pack if anything changed. Install rules with unknown inputs are run first, and their results compared."""
         self._check_folder(context)
-        if self._is_opaque(context):
-            with self._installed(context) as (_, contents):
-                context.session.store.write(
-                    "installed", self.name, {name: _digest(path) for name, path in contents.items()}
-                )
-        super().run(context)
+        session = context.session
+        with SourceOutputs(session, self.build).in_place(load_snapshot(session.store, self.build.name), is_shared=True):
+            if self._is_opaque(context):
+                with self._installed(context) as (_, contents):
+                    session.store.write(
+                        "installed", self.name, {name: _digest(path) for name, path in contents.items()}
+                    )
+            super().run(context)
 
     def add_content_inputs(self, signature: Signature, context: StepContext, variants: Sequence[BuiltVariant]) -> None:
         folder = self._folder()

@@ -60,6 +60,13 @@ class MadeFiles:
             if new != old:
                 self._write(new)
 
+    def adopt(self, paths: Collection[str]) -> None:
+        """Record that these files, if they were updated in place, held nothing of the user's before."""
+        with self._locked():
+            old = self._read() if paths else {}
+            if adopted := {path: (old[path][0], False) for path in old.keys() & paths if old[path][1]}:
+                self._write(old | adopted)
+
     def add_planned(self, digests: Mapping[str, str]) -> None:
         """Record files that are about to be written, with the digests that they will have."""
         with self._locked():
