@@ -16,6 +16,7 @@ from doit_cross.system.ownership import NOT_MADE, Claim
 from doit_cross.system.session import Session
 from doit_cross.system.store import STATE_FOLDER, Store
 from doit_cross.system.test_outputs import TestOutputs
+from doit_cross.system.version_control import has_own_commits
 
 _BOOKKEEPING = re.compile(
     rf"((.*/)?CMakeFiles|{'|'.join(map(re.escape, CMAKE_RECORDS))})(/.*)?|\.ninja_\w+|install_manifest[^/]*\.txt"
@@ -82,6 +83,8 @@ class Inventory:
         """Remove those of the files that are ours, and return the others. See `MadeFiles.remove`."""
         paths = set(paths)
         inside = {path for path in paths if self.is_inside(path)}
+        for head in [path for path in inside if self.is_ours and path.endswith("/.git/HEAD") and os.path.isfile(path)]:
+            inside |= self._give_up_clone(head.removesuffix("/.git/HEAD"))
         trusted = [*binaries, *filter(self.is_bookkeeping, inside)]
         record = self._inside if self.is_ours else self.sources
         left = record.remove(inside, [self._folder], set_aside=self.is_ours, binaries=trusted)
@@ -111,6 +114,13 @@ class Inventory:
         ownership.report_left_files(self._session, left)
         if self.is_ours:
             remove(self._store.folder)
+
+    def _give_up_clone(self, clone: str) -> set[str]:
+        """Save a clone's own commits, and return its work tree. CMake deletes the folder before it clones again."""
+        if has_own_commits(clone):
+            ownership.set_aside_folder(self._session, f"{clone}/.git", "it holds commits that no server has")
+        paths = ownership.snapshot(self._session, [clone])
+        return {path for path in paths if not {".git", "__pycache__"} & set(path[len(clone) :].split("/"))}
 
     def _candidates(self, keep: Sequence[Path]) -> list[str]:
         if self.is_ours:

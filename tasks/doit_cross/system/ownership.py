@@ -100,6 +100,12 @@ def remove_if_ours(
     return left
 
 
+def set_aside_folder(session: Session, folder: str, why: str) -> None:
+    """Move a whole folder to SAVED_FOLDER, and tell the user."""
+    shutil.move(folder, _saved_path(session, folder))
+    session.console.note(f"moved {display_path(folder, session.root)} out of the way, to {SAVED_FOLDER}/: {why}")
+
+
 def snapshot(session: Session, paths: Iterable[StrPath]) -> dict[str, str]:
     """Return the digest of each file, link and folder at or below these paths. No link is followed."""
     found = [str(path) for path in paths if os.path.lexists(path)]

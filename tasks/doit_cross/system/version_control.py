@@ -45,6 +45,11 @@ def committed(paths: Iterable[str]) -> set[str]:
     return found
 
 
+def has_own_commits(clone: str) -> bool:
+    """Return whether a git clone holds a commit or a stash that it did not fetch, or cannot be asked."""
+    return _ask(clone, (*_GIT, "--git-dir=.git", "rev-list", "-n1", "--all", "--not", "--remotes", "--tags")) != {""}
+
+
 def _by_repository(paths: Iterable[str], is_ours: Callable[[str], bool]) -> dict[tuple[str, str], dict[str, str]]:
     """Group paths by their repository's top folder and kind, each under the name that it has there."""
 
