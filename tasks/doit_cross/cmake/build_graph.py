@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 
+from doit_cross.cmake.branches import Branch
 from doit_cross.cmake.rules import Rule
 from doit_cross.observe.logs import ObservedJob
 
@@ -40,6 +41,8 @@ class Snapshot(Struct, kw_only=True):
     """Whether those rules caused more work in the last build that had no other cause, as a time stamp does."""
     strays: list[str] = []
     """The files that rules which could not be watched may have written."""
+    branches: list[Branch] = []
+    """The git branches that the rules' clones follow."""
 
 
 class LastRun(Struct, array_like=True, gc=False):

@@ -2,6 +2,7 @@
 
 import os
 
+from doit_cross.cmake.branches import Branch, clones_in, followed_in
 from doit_cross.cmake.build_graph import JobMatcher, LastRun, Snapshot
 from doit_cross.cmake.rule_cleaner import RuleCleaner
 from doit_cross.cmake.rules import Rule
@@ -35,6 +36,8 @@ class BuildRecorder:
         self._uncached: dict[str, str] = {}
         self._with_leftovers: set[str] = set()
         """The rules that ran while old byproducts of theirs existed, and did not write those again."""
+        self._cloners: dict[str, str] = {}
+        """For each clone that was made or fetched into, the rule that did it."""
         self.needs_another_pass = False
 
     def record(self, before: Snapshot, changed_outputs: set[str], began: int, *, has_passed: bool) -> Snapshot:
@@ -64,7 +67,13 @@ class BuildRecorder:
             uncached=self._uncached,
             always_run=without_output if has_passed else [],
             strays=sorted(strays.union(before.strays)),
+            branches=self._branches(before.branches),
         )
+
+    def _branches(self, before: list[Branch]) -> list[Branch]:
+        kept = {each.clone: each for each in before if each.rule in self._graph.rules}
+        rules = self._cloners | {clone: each.rule for clone, each in kept.items() if clone in self._cloners}
+        return [*(each for clone, each in kept.items() if clone not in rules), *followed_in(rules)]
 
     def _record_jobs(self, before: Snapshot, changed_outputs: set[str], began: int) -> set[str]:
         """Record the rules that ran and the files that they made. Return the files whose maker is unknown."""
@@ -107,6 +116,9 @@ class BuildRecorder:
         run.is_remote = job.used_network and not rule.is_custom
         self._graph.runs[rule.name] = run
         self.ran.add(rule.name)
+        for clone in clones_in(job.written):
+            if clone not in self._cloners or f"{clone}/.git" in job.created:
+                self._cloners[clone] = rule.name
         if job.unwatched:
             self._uncached[rule.name] = job.unwatched
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 
+from doit_cross.cmake.branches import Branch, Servers, clones_in, followed_in
 from doit_cross.cmake.build_tools import build_tool
 from doit_cross.cmake.configured import (
     KIND,
@@ -41,6 +42,7 @@ class ConfigureRun:
         self._inventory = Inventory(session, build)
         self._watcher = Watcher(session, f"cmake.{build.name}")
         self._before = load_configure_record(session, build)
+        self._old_branches = self._before.branches
         self._build_products: set[str] = set()
         """The files that the last build made and this configure looked at."""
         self._looked_at: set[str] = set()
@@ -53,13 +55,26 @@ class ConfigureRun:
         if self._build_products:  # a first configure would not have found them
             self._inventory.remove(self._build_products)
             self._run_once(configure)
+        # CMake's own update fetches a branch that has moved, unless the project has switched that off.
+        if any(self._before.is_download(branch.clone) for branch in self._unfetched()):
+            self._remove_downloads()
+            self._run_once(configure)
+        self._session.service(Servers).require_current(self._build, self._unfetched())
         return self._before
+
+    def _unfetched(self) -> list[Branch]:
+        unchanged = (branch for branch in self._before.branches if branch in self._old_branches)
+        return self._session.service(Servers).outdated(self._build, unchanged)
+
+    def _remove_downloads(self) -> None:
+        before = self._before
+        self._inventory.remove(filter(before.is_download, self._inventory.files()))
+        before.downloads, before.download_inputs, before.branches = [], {}, []
 
     def _run_once(self, configure: Callable[[Command], None]) -> None:
         session, before, inventory = self._session, self._before, self._inventory
         if configure_states(session, self._build, self._env).changes(before.download_inputs):
-            inventory.remove(filter(before.is_download, inventory.files()))
-            before.downloads, before.download_inputs = [], {}
+            self._remove_downloads()
         cache = f"{self._folder}/CMakeCache.txt"
         rules = {cache, *build_tool(self._build.settings.cmake.generator).rule_files(self._build.folder)}
         old = [path for path in before.outputs if path not in rules and not before.is_download(path)]
@@ -91,6 +106,9 @@ class ConfigureRun:
         ours = inventory.sources.digests() if whole.deleted else {}
         inventory.add(generated, whole.updated - generated)
         record.downloads = self._downloads(jobs)
+        fetched = clones_in(whole.written)
+        kept = (each for each in before.branches if record.is_download(each.clone) and each.clone not in fetched)
+        record.branches = [*kept, *followed_in(dict.fromkeys(fetched, ""))]
         record.outputs = session.digests.of_all(self._outputs(generated, record))
         swapped = {str(resolve(self._build.root, path)) for path in self._build.settings.cmake.source_outputs}
         sources = (path for path in generated - swapped if not inventory.is_inside(path) and os.path.isfile(path))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from doit_cross.cmake.branches import Branch, Servers
 from doit_cross.cmake.inventory import Inventory, is_hidden_from_listings
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import InputStates
@@ -30,6 +31,8 @@ class ConfigureRecord(Struct, kw_only=True):
     """The files and folders at the top of the build folder that hold downloads. They outlast a configure."""
     download_inputs: dict[str, str] = {}
     """The project files, such as patches, that the commands which filled `downloads` read."""
+    branches: list[Branch] = []
+    """The git branches that its clones follow."""
 
     def owns(self, path: str) -> bool:
         return path in self.outputs or self.is_download(path)
@@ -54,7 +57,7 @@ class ConfigureRecord(Struct, kw_only=True):
             reasons += (
                 f"{display_path(path, build.root)} changed" for path in differing if digest(path) != made.get(path)
             )
-        return reasons
+        return reasons or session.service(Servers).changes(build, self.branches)
 
 
 def load_configure_record(session: Session, build: Build) -> ConfigureRecord:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from doit_cross.cmake.branches import Servers
 from doit_cross.cmake.build_graph import BuildGraph, JobMatcher, Snapshot
 from doit_cross.cmake.build_recorder import BuildRecorder
 from doit_cross.cmake.build_tools import build_tool
@@ -119,6 +120,7 @@ class ContentTracker:
         reasons += ["the build rules changed"] if self._rules_digest() != snapshot.rules else []
         if is_first_pass:
             reasons += (f"{display_path(name, root)} is not cached: {why}" for name, why in snapshot.uncached.items())
+            reasons = reasons or self._session.service(Servers).changes(self._build, snapshot.branches)
         return list(dict.fromkeys(reasons))
 
     def writes_sources(self) -> bool:
@@ -206,6 +208,10 @@ class ContentTracker:
         if (rules := self._rules_digest()) != snapshot.rules:
             changed, dropped = graph.replace_rules(self._tool.rules(self._build.folder))
             stale, orphans = stale | changed, orphans | dropped
+        outdated = self._session.service(Servers).outdated(self._build, snapshot.branches) if is_first_pass else ()
+        # Cloning again deletes the folder, so any other is left to the project's own update step.
+        given_up = [branch for branch in outdated if self._inventory.is_in_own_folder(branch.clone)]
+        stale.update(branch.rule for branch in given_up)
         producers = graph.producers()
         inputs, outputs = self._states.of(snapshot.inputs), self._session.digests.of_all(producers)
         stale |= graph.readers({key for key, state in inputs.items() if state != snapshot.inputs[key]})
@@ -226,6 +232,7 @@ class ContentTracker:
             uncached=snapshot.uncached,
             never_settles=snapshot.never_settles,
             strays=[] if is_first_pass else snapshot.strays,
+            branches=[branch for branch in snapshot.branches if branch not in given_up],
         )
         return cleaner
 

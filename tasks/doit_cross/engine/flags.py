@@ -38,7 +38,7 @@ FLAGS = {
     "repeat": Flag("N", "run each test N times; it passes only if every run does"),
     "maxfail": Flag("N", "start no test after N have failed"),
     "shard": Flag("I/N", "take one stable slice of the tests"),
-    "offline": Flag("", "fetch from the download cache alone"),
+    "offline": Flag("", "fetch from the download cache alone, and ask no server about branches"),
     "dry_run": Flag("", "print the steps and commands, and write only the summary"),
     "watch": Flag("", "run again whenever a source changes"),
     "summary": Flag("FILE", "write the results as JSON"),

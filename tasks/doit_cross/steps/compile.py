@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from doit_cross.cmake.branches import Servers
 from doit_cross.cmake.build_graph import Snapshot
 from doit_cross.cmake.build_tools import build_tool
 from doit_cross.cmake.codemodel import CodeModel, load_codemodel, require_codemodel
-from doit_cross.cmake.configured import accept_rewritten_outputs
+from doit_cross.cmake.configured import accept_rewritten_outputs, load_configure_record
 from doit_cross.cmake.content_tracker import BuildCommands, ContentTracker, forget_build, load_snapshot
 from doit_cross.cmake.folder import link_compile_commands
 from doit_cross.cmake.inventory import Inventory
@@ -83,15 +84,19 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         self._check_targets(codemodel)
         if not build.role:
             link_compile_commands(build.root, build.folder)
-        began = time.time_ns()
+        servers, began = session.service(Servers), time.time_ns()
+        # A configure that failed for want of an answer would have to run again, which needs the server even offline.
+        servers.require_answers(build, load_configure_record(session, build).branches)
         try:
             tracker = self._tracker(context)
+            old_branches = tracker.snapshot.branches
             if not self._build_beside_others(context, codemodel, tracker):
                 with (
                     tracker.sources.in_place(tracker.snapshot, is_shared=False),
                     tracker.sources.keeping_copies(lambda: tracker.snapshot),
                 ):
                     self._build(context, codemodel, tracker, is_shared=False)
+            servers.require_current(build, set(old_branches).intersection(tracker.snapshot.branches))
         finally:
             session.service(JobSlots).finished.add(build.name)
             if context.result.status != "fresh" or changed_since(build.folder / "CMakeFiles/cmake.check_cache", began):
