@@ -110,6 +110,20 @@ def test_a_compile_depends_on_headers_that_it_looked_for_but_not_on_path(tmp_pat
     assert "#error extra" in project.doit("build", code=1).output
 
 
+def test_a_rule_that_connects_depends_on_all_but_the_network_settings(tmp_path):
+    with Server() as server:
+        script = f"""file(DOWNLOAD {server.offer("licence", b"granted")} licence)
+file(READ {tmp_path}/sdk/table TABLE)
+file(WRITE out.txt "${{TABLE}} $ENV{{MODE}}")"""
+        files = {"make.cmake": script, "../sdk/table": "1"}
+        project = project_with(tmp_path, rule("${CMAKE_COMMAND} -P ../../make.cmake"), files)
+        assert built(project) == "1"
+        project.write({"../sdk/table": "2"})
+        assert built(project) == "2"
+        assert built(project, MODE="fast") == "2 fast"
+        assert not project.doit("build", env={"MODE": "fast", "no_proxy": "127.0.0.1"}).ran
+
+
 def test_a_configure_depends_on_sizes_and_on_where_links_lead(tmp_path):
     lists = """file(SIZE ${CMAKE_SOURCE_DIR}/blob SIZE)
 get_filename_component(SDK current REALPATH)

@@ -1,6 +1,7 @@
 """Recording what one pass of the build tool did in the build graph."""
 
 import os
+import re
 
 from doit_cross.cmake.branches import Branch, clones_in, followed_in
 from doit_cross.cmake.build_graph import JobMatcher, LastRun, Snapshot
@@ -22,6 +23,10 @@ from doit_cross.system.digests import ABSENT
 from doit_cross.system.files import display_path
 
 _SEARCH_PATH = VARIABLE + "PATH"
+_NETWORK_SETTINGS = re.compile(
+    rf"[{PATH_KINDS}]/etc/(hosts|(resolv|host|nsswitch|gai)\.conf|(ssl|pki)(/.*)?)"
+    rf"|{VARIABLE}(?i:\w+_proxy|SSH_AUTH_SOCK)"
+)
 
 
 class BuildRecorder:
@@ -102,8 +107,8 @@ class BuildRecorder:
         keys = job.inputs_of_a_script() if rule.is_custom else set(job.inputs)
         keys.update(CONTENT + display_path(path, root) for path in rule.inputs)
         keys.discard(_SEARCH_PATH)  # the programs that were found on it count instead
-        if job.used_network and rule.is_custom:  # a download is not repeated for a change to this machine
-            keys = {key for key in keys if key[0] in PATH_KINDS and inventory.is_in_project(self._states.path(key))}
+        if job.used_network:  # a download is not repeated on another network
+            keys = {key for key in keys if not _NETWORK_SETTINGS.fullmatch(key)}
         if (old := self._old_runs.get(rule.name)) and old.byproducts:
             # It may have skipped work that was already done, and so have read and written less.
             left = {path for path in old.byproducts if os.path.lexists(path)}
