@@ -158,6 +158,16 @@ def test_an_earlier_summary_is_a_baseline(tmp_path):
     assert "neither a git revision nor a file" in project.doit(*words, "--baseline=nowhere", code=3).output
 
 
+def test_a_comparison_that_cannot_be_decided_is_no_success(tmp_path):
+    project, words = timed(tmp_path), ("bench", "--program=stated", "--arm_os=host")
+    summary = project.doit(*words, "--", "scale.txt").summary
+    summary["benchmarks"][0]["samples"] = [100e-6, 400e-6] * 3
+    project.write({"old.json": json.dumps(summary)})
+    run = project.doit(*words, "--baseline=old.json", "--", "scale.txt", code=2)
+    assert [each["status"] for each in run.summary["benchmarks"]] == ["unclear", "unchanged"]
+    assert "scatter too much to compare with old.json: conv<8>" in run.output
+
+
 def test_a_users_own_preset_builds_both_sides_with_its_build_type(tmp_path):
     project, preset = timed(tmp_path), {"name": "small", "cacheVariables": {"CMAKE_BUILD_TYPE": "MinSizeRel"}}
     project.write(

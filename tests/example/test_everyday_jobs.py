@@ -20,9 +20,8 @@ SHOWS = {
 
 @pytest.mark.parametrize("command", re.findall(r"(?m)^\| `(?!scripts)(.*?)`", SECTION))
 def test_a_job_goes_as_written(clone, command):
-    # Under the load of other tests, a comparison of times may go either way.
-    run = clone.doit(
-        *command.replace("$M", "examples/tinynet/models/digits").split(), code=None if "bench" in command else 0
-    )
+    # The load of other tests can make one side a few times slower.
+    with clone.configured("[plugins.bench]\nthreshold_percent = 1000"):
+        run = clone.doit(*command.replace("$M", "examples/tinynet/models/digits").split())
     assert next(text for word, text in SHOWS.items() if word in command) in run.output
     assert clone.git("status", "--porcelain") == ""

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Literal
 
-from doit_cross.api import Benchmark, Failed, Finishing, Target, UsageError
+from doit_cross.api import Benchmark, Failed, Finishing, Target, Unavailable, UsageError
 from doit_cross_plugins.bench.intervals import Ratio, ratio_of
 from doit_cross_plugins.bench.sampling import Samples
 
@@ -24,9 +24,19 @@ def run_benchmarks(plugin: "Bench", variants: Sequence[Target], services: Finish
         for benchmark in _measure(plugin, variant, services):
             services.report(benchmark)
             found.append(benchmark)
-    if slower := [each for each in found if each.status == "slower"]:
-        names = ", ".join(f"{each.name} by {(each.ratio or 1) - 1:.0%}" for each in slower[:5])
-        raise Failed(f"slower than {os.path.basename(variants[0].baseline)}: {names}{', ...' * (len(slower) > 5)}")
+    baseline, problems = os.path.basename(variants[0].baseline), []
+    if slower := [f"{each.name} by {(each.ratio or 1) - 1:.0%}" for each in found if each.status == "slower"]:
+        problems.append(f"slower than {baseline}: {_first_few(slower)}")
+    if unclear := [each.name for each in found if each.status == "unclear"]:
+        problems.append(f"the times scatter too much to compare with {baseline}: {_first_few(unclear)}")
+        remedy = "use a quieter device, or set cores, repeats or threshold_percent under [plugins.bench]"
+        raise Unavailable("; ".join(problems), remedy)
+    if problems:
+        raise Failed(problems[0])
+
+
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 5 else [*names[:5], "..."])
 
 
 def _measure(plugin: "Bench", variant: Target, services: Finishing) -> list[Benchmark]:
@@ -51,7 +61,7 @@ def _measure(plugin: "Bench", variant: Target, services: Finishing) -> list[Benc
         if all(_is_settled(ratio, plugin.threshold_percent) for ratio in ratios.values()):
             break
     if old and (gone := sorted(old.keys() - new.times.keys())):
-        services.note(f"only the baseline has {', '.join(gone[:5])}{', ...' * (len(gone) > 5)}")
+        services.note(f"only the baseline has {_first_few(gone)}")
     return [_benchmark(plugin, variant, new, name, old or {}, ratios.get(name)) for name in new.times]
 
 
