@@ -168,6 +168,35 @@ def test_a_comparison_that_cannot_be_decided_is_no_success(tmp_path):
     assert "scatter too much to compare with old.json: conv<8>" in run.output
 
 
+@pytest.mark.parametrize(
+    ("printed", "tests", "error"),
+    [
+        ("on the GPU", "*", ""),
+        ("on the GPU, then on the CPU", "test_*", "fell back from OpenCL"),
+        ("nothing", "*", "nothing shows that says ran on OpenCL"),
+        ("nothing", "test_*", ""),
+    ],
+)
+def test_a_benchmark_must_run_on_its_accelerator(tmp_path, printed, tests, error):
+    files = {
+        "CMakeLists.txt": "cmake_minimum_required(VERSION 3.20)\nproject(says C)\nadd_executable(says says.c)",
+        "says.c": f'#include <stdio.h>\nint main(void) {{ return puts("{printed}") < 0; }}',
+        "gpu.icd": "",
+        "doit-cross.toml": f"""
+            [plugins.opencl]
+            defines = {{}}
+            drivers = ["{{root}}/gpu.icd"]
+            evidence = "on the GPU"
+            fallback = "on the CPU"
+            evidence_tests = ["{tests}"]
+        """,
+    }
+    project = Checkout(tmp_path / "project", files)
+    run = project.doit("bench", "--program=says", "--arm_os=host", "--with=opencl", code=1 if error else 0)
+    assert error in run.output
+    assert list(benchmarks(run)) == ([] if error else ["says"])
+
+
 def test_a_users_own_preset_builds_both_sides_with_its_build_type(tmp_path):
     project, preset = timed(tmp_path), {"name": "small", "cacheVariables": {"CMAKE_BUILD_TYPE": "MinSizeRel"}}
     project.write(

@@ -114,7 +114,10 @@ class Program(Protocol):
         """The device's name, such as `qemu` or `adb:SERIAL`."""
 
     def run(self, cores: Sequence[int] = ()) -> Measurement:
-        """Run it once, on only these cores if any are given. Raise `Failed` unless it exits with 0."""
+        """Run it once, on only these cores if any are given. Raise `Failed` unless it exits with 0.
+
+        Its output must also agree with the variant's `Evidence`.
+        """
 
     def read(self, pattern: str) -> list[str]:
         """Return the first line of each readable file on the device that matches a glob."""

@@ -2,19 +2,21 @@
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import ClassVar
 
-from doit_cross.api import Benchmark, Finishing, Machine, Variant
+from doit_cross.api import Benchmark, Evidence, Finishing, Machine, Measurement, Variant
 from doit_cross.cmake.codemodel import require_codemodel
 from doit_cross.config.resolved import Suite
 from doit_cross.executor.program import Program
 from doit_cross.executor.results import read_results, results_archive
 from doit_cross.executor.suite import SuiteRuns
 from doit_cross.model.command import Command
-from doit_cross.model.errors import ProgramFailed, Unavailable
+from doit_cross.model.errors import Failed, ProgramFailed, Unavailable
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.steps.baseline import build_baseline
 from doit_cross.system import ownership
@@ -96,6 +98,25 @@ def _installed(context: StepContext, kind: str) -> dict[str, str]:
     return {str(context.root / name): digest for name, digest in record.items()}
 
 
+class _CheckedProgram:
+    """A program whose run fails if it fell back from an accelerator, as a test's does."""
+
+    def __init__(self, program: Program, evidence: Sequence[Evidence]) -> None:
+        self._program, self._evidence = program, evidence
+        self.name, self.device, self.read = program.name, program.device, program.read
+
+    def run(self, cores: Sequence[int] = ()) -> Measurement:
+        measured = self._program.run(cores)
+        for each in self._evidence:
+            if each.fallback and re.search(each.fallback, measured.output):
+                raise Failed(f"{self.name} fell back from {each.backend}: its output matches {each.fallback}")
+            must_show = any(fnmatchcase(self.name, glob) for glob in each.tests)
+            if must_show and not re.search(each.pattern, measured.output):
+                problem = f"nothing shows that {self.name} ran on {each.backend}: no output matches {each.pattern}"
+                raise Failed(problem, "have it print that, or leave it out of evidence_tests")
+        return measured
+
+
 class _Services:
     """The implementation of `api.Finishing`."""
 
@@ -122,10 +143,13 @@ class _Services:
             if result.log and not result.host_only:
                 yield name, read_results(results_archive(self._session, suite.build, name))
 
-    def program(self, variant: Variant, revision: str = "") -> Program:
+    def program(self, variant: Variant, revision: str = "") -> "_CheckedProgram":
+        return _CheckedProgram(self._staged(variant, revision), self._suites[variant.name].build.additions.evidence)
+
+    def _staged(self, variant: Variant, revision: str = "") -> Program:
         suite = self._suites[variant.name]
         if revision:
-            device = self.program(variant).opened_device
+            device = self._staged(variant).opened_device
             return Program(self._session, suite, *build_baseline(self._context, suite, revision), self._stack, device)
         if variant.name not in self._programs:
             codemodel = require_codemodel(self._session.store, suite.build.name)
