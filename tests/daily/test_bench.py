@@ -107,6 +107,23 @@ def test_a_slowdown_against_a_revision_fails_and_the_checkout_is_untouched(tmp_p
     assert benchmarks(project.doit(*words))["conv<8>"]["ratio"] == 1
 
 
+@pytest.mark.parametrize("way", ["setting", "relative", "inherited", "among the sources", "argument"])
+def test_the_baseline_never_loads_the_new_build(tmp_path, way):
+    folder = "build/host.bench"
+    named = {"setting": "{build}", "relative": f"/nowhere:{folder}", "among the sources": "{source}/lib"}
+    project = timed(tmp_path, f'run.env.LD_LIBRARY_PATH = "{named[way]}"' if way in named else "")
+    if way == "among the sources":
+        project.edit("CMakeLists.txt", "add_library", "set(LIBRARY_OUTPUT_PATH ${CMAKE_SOURCE_DIR}/lib)\nadd_library")
+    if way == "argument":
+        project.edit("stated.c", "scale * cost()", '((int (*)(void))dlsym(dlopen(argv[2], RTLD_NOW), "cost"))()')
+        project.edit("stated.c", "int cost(void);", "#include <dlfcn.h>")
+    git(project, "commit", "--allow-empty", "-am", "second")
+    project.edit("cost.c", "100", "200")
+    words = ("bench", "--program=stated", "--arm_os=host", "--baseline=HEAD", "--", "scale.txt", f"{folder}/libcost.so")
+    env = {"LD_LIBRARY_PATH": str(project.root / folder)} if way == "inherited" else {}
+    assert benchmarks(project.doit(*words, env=env, code=1))["conv<8>"]["ratio"] == 2
+
+
 def test_work_in_the_baselines_clone_is_never_lost(tmp_path):
     project = timed(tmp_path)
     words = ("bench", "--program=stated", "--arm_os=host", "--baseline=HEAD", "--", "scale.txt")

@@ -1,11 +1,16 @@
 """Building another git revision of the project, in a clone of its own. The user's checkout is only read."""
 
+import itertools
 import os
+import re
 import shutil
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from doit_cross.cmake.codemodel import CodeModel, require_codemodel
 from doit_cross.cmake.folder import BuildDirMarker, read_marker, write_marker
@@ -13,6 +18,7 @@ from doit_cross.config.layers import LOCAL_FILE, PROJECT_FILE
 from doit_cross.config.project import Project
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.model.command import Command
+from doit_cross.model.device import is_this_host
 from doit_cross.model.errors import Failed, Unavailable, UsageError
 from doit_cross.system.files import display_path, is_within
 from doit_cross.system.machine import ThisMachine
@@ -25,8 +31,8 @@ _OUR_FILES = (PROJECT_FILE, LOCAL_FILE, "dodo.py", "doit.cfg")
 _WITHOUT_HOOK_VARIABLES = Command(("env", *(word for name in HOOK_VARIABLES for word in ("-u", name))))
 
 
-def build_baseline(context: StepContext, suite: Suite, revision: str) -> tuple[Build, CodeModel]:
-    """Build the suite's program at a revision. Return the build as seen from our own root, so that data is shared."""
+def build_baseline(context: StepContext, suite: Suite, revision: str) -> tuple[Suite, CodeModel]:
+    """Build the suite's program at a revision. Return the suite as seen from our own root, so that data is shared."""
     build, options = suite.build, context.session.options
     presets = [display_path(build.source / "CMakeUserPresets.json", build.root)] * is_within(build.source, build.root)
     home = build.folder_for("baseline")
@@ -49,8 +55,50 @@ def build_baseline(context: StepContext, suite: Suite, revision: str) -> tuple[B
         context.execute(Command(argv, cwd=root), launcher=_WITHOUT_HOOK_VARIABLES)
     except Failed:
         raise Unavailable(f"the baseline {revision} does not build", "see the log, or choose another") from None
-    theirs = replace(build, source=source, folder=folder, settings=replace(build.settings, cmake=cmake))
-    return theirs, require_codemodel(store, theirs.name)
+    lead = _path_replacer(_counterparts(context, build, root, folder), [build.root, options.typed_in])
+    environ = dict(os.environ) if all(map(is_this_host, suite.devices)) else {}  # a phone must not be sent these
+    inherited = {name: lead(value) for name, value in environ.items() if lead(value) != value and "PWD" not in name}
+    additions, run = _with_texts(build.additions, lead), _with_texts(build.settings.run, lead)
+    settings = replace(build.settings, cmake=cmake, run=run)
+    additions = replace(additions, env=inherited | additions.env)
+    theirs = replace(build, source=source, folder=folder, settings=settings, additions=additions)
+    return replace(suite, build=theirs, arguments=tuple(map(lead, suite.arguments))), require_codemodel(
+        store, theirs.name
+    )
+
+
+def _counterparts(context: StepContext, build: Build, root: Path, folder: Path) -> dict[Path, Path]:
+    """Return each folder that holds what we built, with the baseline's. A project may link into its source tree."""
+    artifacts = require_codemodel(context.session.store, build.name).artifacts()
+    folders = {Path(path).parent for path in artifacts if not is_within(path, build.folder)}
+    inside = (each for each in folders if build.root in each.parents)
+    return {each: root / each.relative_to(build.root) for each in inside} | {build.folder: folder}
+
+
+def _path_replacer(places: Mapping[Path, Path], bases: Sequence[Path]) -> Callable[[str], str]:
+    """Return a function that replaces these folders in a text, whether written in full or from one of `bases`."""
+    spellings = {str(ours): theirs for ours, theirs in places.items()}
+    for ours, base in itertools.product(places, bases):
+        relative = os.path.relpath(ours, base)
+        spellings[f"./{relative}"] = places[ours]
+        if "/" in relative:  # a bare word may mean anything
+            spellings[relative] = places[ours]
+    either = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    pattern = re.compile(rf"(?<![^\s:;,=])(?:{either})(?![^\s:;,/])")
+    return lambda text: pattern.sub(lambda found: str(spellings[found[0]]), text)
+
+
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of some settings in which every text and path is changed."""
+    if isinstance(value, str | Path):
+        return type(value)(change(str(value)))
+    if isinstance(value, tuple):
+        return tuple(_with_texts(each, change) for each in value)
+    if isinstance(value, dict):
+        return {key: _with_texts(each, change) for key, each in value.items()}
+    if isinstance(value, Struct):
+        return replace(value, **_with_texts(asdict(value), change))
+    return value
 
 
 def _checked_out(context: StepContext, home: Path, revision: str, lent: list[str]) -> Path:

@@ -150,7 +150,8 @@ class _Services:
         suite = self._suites[variant.name]
         if revision:
             device = self._staged(variant).opened_device
-            return Program(self._session, suite, *build_baseline(self._context, suite, revision), self._stack, device)
+            theirs, codemodel = build_baseline(self._context, suite, revision)
+            return Program(self._session, theirs, theirs.build, codemodel, self._stack, device)
         if variant.name not in self._programs:
             codemodel = require_codemodel(self._session.store, suite.build.name)
             if suite.build.additions.build_type and not codemodel.is_optimised:
