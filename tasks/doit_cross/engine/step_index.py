@@ -1,16 +1,23 @@
 """Finds a project's steps by name, or by a file that they make."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from doit_cross.cmake import codemodel
-from doit_cross.model.errors import CrossError
+from doit_cross.cmake.folder import read_marker, was_made_by_us
+from doit_cross.config.jobs import Axes
+from doit_cross.config.resolved import Build
+from doit_cross.model.errors import CrossError, UsageError
+from doit_cross.model.variant import Variant
 from doit_cross.plan.planner import Plan, Planner
-from doit_cross.plan.variants import parse_variant
+from doit_cross.plan.variants import AXES, matrix, parse_variant
 from doit_cross.steps.fetch import FetchStep
-from doit_cross.system.files import is_within, resolve
+from doit_cross.system.files import display_path, is_within, resolve
 from doit_cross.system.folders import DIST
 from doit_cross.system.session import Session
 from doit_cross.system.step_context import StepContext
@@ -28,10 +35,7 @@ class StepIndex:
         """
         planner = self._planner
         configured = planner.configured_verbs()
-        names = (path.name for path in (self._session.state / codemodel.KIND).glob("*"))
-        # In a file's name, the @ before a preset has become an underscore.
-        starts = {name[:at] for name in names for at, sign in enumerate(f"{name}_") if sign == "_"}
-        built = {variant for name in starts if (variant := parse_variant(name, planner.project.features()))}
+        built = self._built()
         known = built.union(
             *(request.variants for verb_name in configured for request in planner.requests.of(verb_name)[0])
         )
@@ -67,12 +71,58 @@ class StepIndex:
                 outputs += [resolve(root, step.source.dest)] if isinstance(step, FetchStep) else []
                 if any(is_within(path, output) for output in outputs):
                     return step.name
-        for build in sorted(plan.builds, key=lambda build: -len(build.name)):
-            if is_within(path, build.folder) and not is_within(build.source, build.folder):
+        if path.parent == root / DIST:
+            named = [each for each in self._variants(path) if each.name in path.name]
+            return f"publish:{max(named, key=lambda each: len(each.name)).name}" if named else None
+        folders = {build.folder: build.name for build in plan.builds if not is_within(build.source, build.folder)}
+        if name := next((folders[each] for each in path.parents if each in folders), None):
+            return f"ninja:{name}"
+        return self._compile_step_of_any_variant(path)
+
+    def _compile_step_of_any_variant(self, path: Path) -> str | None:
+        """Return the step that builds in a file's folder. Raise UsageError if the folder is that of no known build."""
+        marked = next((each for each in path.parents if was_made_by_us(each)), None)
+        if marked is None and path.exists() and not any(map(read_marker, path.parents)):
+            return None  # a source, for which no variant need be resolved
+        for build in map(self._unplanned_build, self._variants(path)):
+            if build is None or is_within(build.source, build.folder):
+                continue
+            if is_within(path, build.folder):
                 return f"ninja:{build.name}"
-            if path.parent == Path(root, DIST) and build.name in path.name:
-                return f"publish:{build.name}"
+            if is_within(path, build.folder_for("release")):
+                return f"ninja:{replace(build, role='release').name}"
+        if marked:
+            root = self._session.root
+            raise UsageError(
+                f"no step of this run keeps {display_path(path, root)} up to date",
+                f"pass the flags with which {display_path(marked, root)} was built, such as --preset",
+            )
         return None
+
+    def _variants(self, path: Path) -> list[Variant]:
+        """Return the variants that may have made a file: the configured, the built, and then all that it could name."""
+        name = display_path(path, self._session.root)
+        features = sorted(each for each in self._planner.project.features() if each in name)
+        sets = (each for size in range(len(features) + 1) for each in itertools.combinations(features, size))
+        axes = Axes(**{axis: tuple(values) for axis, values in AXES.items()})
+        possible = [variant for each in sets for variant in matrix(axes, each)]
+        return [*(build.variant for build in self._whole.builds), *sorted(self._built(), key=str), *possible]
+
+    def _unplanned_build(self, variant: Variant) -> Build | None:
+        """Return a variant's folders, without probing its toolchain or plugins."""
+        project, options = self._planner.project, self._planner.options
+        try:
+            settings = project.settings_for(variant, self._planner.machine, options.defines, None, options.preset)
+        except CrossError:
+            return None
+        source, folder = Path(settings.cmake.source), Path(settings.cmake.build_dir)
+        return Build(variant=variant, settings=settings, root=project.root, source=source, folder=folder)
+
+    def _built(self) -> set[Variant]:
+        names = (path.name for path in (self._session.state / codemodel.KIND).glob("*"))
+        # In a file's name, the @ before a preset has become an underscore.
+        starts = {name[:at] for name in names for at, sign in enumerate(f"{name}_") if sign == "_"}
+        return {variant for name in starts if (variant := parse_variant(name, self._planner.project.features()))}
 
     @cached_property
     def _whole(self) -> Plan:

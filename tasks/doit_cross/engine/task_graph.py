@@ -1,5 +1,6 @@
 """Joins a user's tasks and ours in one graph. Only what the command line can reach is planned."""
 
+import contextlib
 import fnmatch
 import sys
 from collections.abc import Iterable, Sequence
@@ -40,6 +41,7 @@ class TaskGraph:
         self._user_targets = {target: task.name for task in user_tasks for target in task.targets}
         self._help = help_lines(planner.project.settings, planner.verbs)
         self._to_plan = [name for name in names if name not in self._users and planner.can_plan(name)]
+        self._lenient = lenient
         self._visited: set[str] = set()
         self.checks: list[str] = []
         """The verbs in CHECKS that the command line reaches."""
@@ -130,11 +132,16 @@ class TaskGraph:
 
     def _dependencies(self, task: Task) -> list[str]:
         """Return the dependencies of a user's task, with globs and files resolved to task names."""
-        made = (self._user_targets.get(file) or self._index.maker_of(file) for file in sorted(task.file_dep))
+        made = map(self._maker_of, sorted(task.file_dep))
         named = (each for name in (*task.task_dep, *task.wild_dep) for each in self._expand(name))
         task.task_dep = [name for name in dict.fromkeys((*named, *made)) if name and name != task.name]
         task.wild_dep = []
         return [*task.task_dep, *task.setup_tasks, *task.calc_dep]
+
+    def _maker_of(self, file: str) -> str | None:
+        with contextlib.suppress(UsageError) if self._lenient else contextlib.nullcontext():
+            return self._user_targets.get(file) or self._index.maker_of(file)
+        return None
 
     def _tasks(self, session: Session) -> dict[str, Task]:
         tasks: dict[str, Task] = {}
