@@ -95,6 +95,7 @@ class Run(CrossCommand, cmd_run.Run):
         if session.options.dry_run:
             execution.show()
             return 0
+        self.graph.check_test_lists()
         for name in self.graph.checks:
             if code := queries.check(name, planner, session):
                 return code

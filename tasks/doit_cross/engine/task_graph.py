@@ -8,6 +8,7 @@ from pathlib import Path
 
 from doit.task import Task
 
+from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.project import Project
 from doit_cross.engine.step_index import StepIndex
 from doit_cross.engine.tasks import StepTask, VerbTask, unplanned_task
@@ -18,7 +19,9 @@ from doit_cross.plan.verbs import CHECKS, QUERIES, help_lines
 from doit_cross.reports.console import open_console
 from doit_cross.steps.configure import ConfigureStep
 from doit_cross.steps.gen_code import GenCodeStep
+from doit_cross.system.files import display_path, resolve
 from doit_cross.system.session import Session
+from doit_cross.system.text_files import read_list
 
 _DOITS_COMMANDS = ("list", "info", "clean", "forget", "help")
 _OUR_COMMANDS = ("init", "audit", "reference", "schema")
@@ -41,7 +44,7 @@ class TaskGraph:
         self._user_targets = {target: task.name for task in user_tasks for target in task.targets}
         self._help = help_lines(planner.project.settings, planner.verbs)
         self._to_plan = [name for name in names if name not in self._users and planner.can_plan(name)]
-        self._lenient = lenient
+        self._session, self._lenient = session, lenient
         self._visited: set[str] = set()
         self.checks: list[str] = []
         """The verbs in CHECKS that the command line reaches."""
@@ -85,6 +88,22 @@ class TaskGraph:
         for name in self.selected if names is None else names:
             visit(name, ())
         return [name for name in order if self.tasks[name].actions or self.tasks[name].loader]
+
+    def check_test_lists(self) -> None:
+        """Refuse an empty list of tests before anything is built, unless a task may be about to fill it."""
+        selection = self._session.options.selection
+        lists = [selection.list_file]
+        if not (selection.list_file or selection.names):
+            lists = [suite.build.settings.run.list_file for suite in self.plan.suites]
+        for name in filter(None, dict.fromkeys(lists)):
+            path = resolve(self._planner.project.root, name)
+            if path.is_file() and not read_list(path) and not self._is_generated(path):
+                raise UsageError(f"{name} names no test", "write one name a line")
+
+    def _is_generated(self, path: Path) -> bool:
+        if self._maker_of(display_path(path, self._session.root)):
+            return True
+        return any(str(path) in Inventory(self._session, build).sources.digests() for build in self.plan.builds)
 
     def _expand(self, name: str) -> list[str]:
         if self._is_known(name):
