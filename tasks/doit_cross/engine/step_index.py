@@ -15,7 +15,7 @@ from doit_cross.config.resolved import Build
 from doit_cross.model.errors import CrossError, UsageError
 from doit_cross.model.variant import Variant
 from doit_cross.plan.planner import Plan, Planner
-from doit_cross.plan.variants import AXES, matrix, parse_variant
+from doit_cross.plan.variants import AXES, matrix, never_supported, parse_variant
 from doit_cross.steps.fetch import FetchStep
 from doit_cross.system.files import display_path, is_within, resolve
 from doit_cross.system.folders import DIST
@@ -105,7 +105,10 @@ class StepIndex:
         features = sorted(each for each in self._planner.project.features() if each in name)
         sets = (each for size in range(len(features) + 1) for each in itertools.combinations(features, size))
         axes = Axes(**{axis: tuple(values) for axis, values in AXES.items()})
-        possible = [variant for each in sets for variant in matrix(axes, each)]
+        possible = [variant for each in sets for variant in matrix(axes, each) if not never_supported(variant)]
+        # What a folder's name leaves open, as `out/{abi}` does, is as in the default variant.
+        default = matrix(self._planner.project.settings.default, ())[0]
+        possible.sort(key=lambda variant: (variant.os != default.os, variant.lang != default.lang))
         return [*(build.variant for build in self._whole.builds), *sorted(self._built(), key=str), *possible]
 
     def _unplanned_build(self, variant: Variant) -> Build | None:
