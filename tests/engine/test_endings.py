@@ -10,7 +10,7 @@ import pytest
 from doit_cross.engine.watch import SelfWriteFilter
 from support.cli import Checkout
 from support.devices import wait_until
-from support.tiny import tiny
+from support.tiny import FILES, tiny
 
 SLOW = """
     [gen_code.quick]
@@ -116,12 +116,12 @@ def test_watch_tells_edits_from_what_every_run_writes():
     assert echoes.edits_between_runs({"test.log"}) == {"test.log"}
 
 
+def next_run(run):
+    return "".join(iter(lambda: "" if "watching" in (line := run.stdout.readline()) else line, ""))
+
+
 def test_watch_runs_again_after_an_edit(tmp_path):
     checkout = tiny(tmp_path / "project")
-
-    def next_run(run):
-        return "".join(iter(lambda: "" if "watching" in (line := run.stdout.readline()) else line, ""))
-
     with checkout.start("test_server", "--watch", "--summary=summary.json") as run:
         try:
             assert "3 passed" in next_run(run)
@@ -131,3 +131,39 @@ def test_watch_runs_again_after_an_edit(tmp_path):
         finally:
             os.kill(run.pid, signal.SIGINT)
         assert run.wait(60) == 130
+
+
+def test_watch_follows_inputs_outside_the_project_and_ignores_what_a_run_writes(tmp_path):
+    lists = """
+        file(GLOB parts ../parts/*.c)
+        target_sources(answer PRIVATE ${parts})
+        target_include_directories(answer PRIVATE ../sdk)
+        add_custom_target(stamp ALL sh -c "date +%N >${CMAKE_SOURCE_DIR}/stamp.h" VERBATIM)
+        add_test(NAME outside COMMAND test_data ${CMAKE_SOURCE_DIR}/../data/value)
+        add_test(NAME writes COMMAND sh -c "date +%N >left.py; : >gone.h; rm gone.h"
+                 WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
+    """
+    files = {
+        "CMakeLists.txt": FILES["CMakeLists.txt"] + lists,
+        "answer.h": "#include <sdk.h>",
+        "../sdk/sdk.h": "#define ANSWER 42",
+        "../parts/one.c": "int one;",
+        "../data/value": "y",
+    }
+    checkout = tiny(tmp_path / "project", files)
+    edits = [
+        ("../data/value", "n", "data/value", "1 failed"),
+        ("../sdk/sdk.h", "#define ANSWER 43", "sdk/sdk.h", "2 failed"),
+        ("../parts/two.c", "#error new part", "parts", "#error new part"),
+        ("../parts/two.c", "int two;", "parts/two.c", "2 failed"),
+    ]
+    with checkout.start("test_server", "--watch") as run:
+        try:
+            assert "5 passed" in next_run(run)
+            for name, text, changed, shown in edits:
+                checkout.write({name: text})
+                output = next_run(run)
+                assert f"changed: {tmp_path}/{changed}\n" in output
+                assert shown in output
+        finally:
+            os.kill(run.pid, signal.SIGINT)

@@ -41,6 +41,8 @@ class Snapshot(Struct, kw_only=True):
     """Whether those rules caused more work in the last build that had no other cause, as a time stamp does."""
     strays: list[str] = []
     """The files that rules which could not be watched may have written."""
+    failed_inputs: dict[str, str] = {}
+    """After a failure, the inputs of the commands that wrote no output, for `--watch`."""
     branches: list[Branch] = []
     """The git branches that the rules' clones follow."""
 

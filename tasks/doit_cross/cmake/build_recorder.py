@@ -41,6 +41,8 @@ class BuildRecorder:
         self._uncached: dict[str, str] = {}
         self._with_leftovers: set[str] = set()
         """The rules that ran while old byproducts of theirs existed, and did not write those again."""
+        self._without_rule: set[str] = set()
+        """The inputs of the jobs that match no rule, as a compile that failed does."""
         self._cloners: dict[str, str] = {}
         """For each clone that was made or fetched into, the rule that did it."""
         self.needs_another_pass = False
@@ -72,6 +74,7 @@ class BuildRecorder:
             uncached=self._uncached,
             always_run=without_output if has_passed else [],
             strays=sorted(strays.union(before.strays)),
+            failed_inputs={} if has_passed else self._reader.states(self._without_rule, began),
             branches=self._branches(before.branches),
         )
 
@@ -86,7 +89,9 @@ class BuildRecorder:
         for job in self._reader.jobs():
             created |= job.created
             updated |= job.updated
-            for rule in matcher.rules_of(job):
+            if not (rules := matcher.rules_of(job)):
+                self._without_rule |= job.inputs
+            for rule in rules:
                 self._record_rule(rule, job, matcher)
         unseen = self._record_unseen(changed_outputs, before)
         strays = self._inventory.written_since(began) - self._reader.touched if self._uncached else set()

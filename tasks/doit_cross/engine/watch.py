@@ -1,11 +1,13 @@
 """`--watch`, which repeats the command whenever a source changes."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +17,15 @@ from doit import cmd_run
 from doit_cross.cmake.folder import is_generated_folder, is_our_link
 from doit_cross.engine.command import CrossCommand
 from doit_cross.engine.command_line import ParsedArgs
+from doit_cross.engine.recorded_inputs import Reading, RecordedInputs
 from doit_cross.model.options import Options
 from doit_cross.system.files import display_path, is_within
 from doit_cross.system.folders import DIST
+from doit_cross.system.session import Session
 from doit_cross.system.signature import summarize
 
+_Batch = set[tuple[watchfiles.Change, str]]
+_BATCHES_PER_POLL = 10
 _MOST_IN_A_ROW = 2
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cl", ".S", ".h", ".hpp", ".py", ".toml", ".cmake", "CMakeLists.txt")
 
@@ -58,12 +64,22 @@ class WatchCommand(CrossCommand, cmd_run.Run):
         )
         next(batches)  # the watch is set up, so no edit during the first run is missed
         self_writes = SelfWriteFilter()
+
+        def recorded_inputs() -> RecordedInputs:
+            reader = Session(root, options, session.console, read_only=True)
+            return RecordedInputs(reader, builds, lambda path: any(is_within(path, each) for each in written))
+
+        inputs = recorded_inputs()
         while True:
+            before, began = inputs.read(), time.time_ns()
             self._run_once()
+            inputs = recorded_inputs()
+            after = inputs.read()
             print("watching for changes; Ctrl-C ends it", flush=True)
-            paths = self_writes.edits_during_run(_paths(next(batches)))
-            while not paths:
-                paths = self_writes.edits_between_runs(_paths(next(batches)))
+            edited = {path for path in _lasting_changes(next(batches), began) if path not in inputs.written}
+            edited.update(each.path for each in after - before if each.is_stale)
+            paths = self_writes.edits_during_run(edited)
+            paths = paths or self_writes.edits_between_runs(_next_changes(batches, inputs, after))
             print(f"\nchanged: {summarize([display_path(path, root) for path in sorted(paths)])}", flush=True)
             if new := [display_path(path, root) for path in self_writes.newly_ignored()]:
                 print(f"every run changes {summarize(new)}: from now on only a change between runs counts", flush=True)
@@ -103,14 +119,27 @@ class SelfWriteFilter:
         return sorted(path for path, runs in self._runs_in_a_row.items() if runs == _MOST_IN_A_ROW)
 
 
-def _paths(batch: set[tuple[watchfiles.Change, str]]) -> set[str]:
-    """Return the changed paths, except temporary files.
+def _next_changes(batches: Iterator[_Batch], inputs: RecordedInputs, before: set[Reading]) -> set[str]:
+    """Wait until a file in the watched folders changes, or a recorded input anywhere."""
+    while True:
+        for batch in itertools.islice(batches, _BATCHES_PER_POLL):
+            if paths := _lasting_changes(batch, 0):
+                return paths
+        if paths := {each.path for each in inputs.read() - before}:
+            return paths
 
-    A source always counts, since it may have been saved by a rename and then deleted.
-    """
-    added = (path for change, path in batch if change == watchfiles.Change.added and not path.endswith(_SOURCES))
-    temporary = {path for path in added if not os.path.lexists(path)}
-    return {path for _, path in batch} - temporary
+
+def _lasting_changes(batch: _Batch, since_ns: int) -> set[str]:
+    """Return the changed paths, except temporary files and those that a test changed and that were put back."""
+    added = {path for change, path in batch if change == watchfiles.Change.added}
+
+    def has_lasted(path: str) -> bool:
+        try:
+            return os.lstat(path).st_mtime_ns >= since_ns
+        except OSError:
+            return path not in added
+
+    return {path for _, path in batch if has_lasted(path)}
 
 
 def _is_source(root: Path, written: Sequence[Path]) -> Callable[[watchfiles.Change, str], bool]:

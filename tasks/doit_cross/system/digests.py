@@ -73,6 +73,10 @@ class Digests:
             digests.update((path, self._hash_large(path)) for path in large)
         return digests
 
+    def known(self) -> dict[str, str]:
+        """Return the digest that each file had when it was last hashed."""
+        return {path: digest for path, (_, digest) in self._known.items()}
+
     def cached(self, path: str, status: os.stat_result) -> str | None:
         """Return the cached digest, if the file has not changed since it was last hashed."""
         known = self._known.get(path)
