@@ -107,6 +107,23 @@ def test_a_slowdown_against_a_revision_fails_and_the_checkout_is_untouched(tmp_p
     assert benchmarks(project.doit(*words))["conv<8>"]["ratio"] == 1
 
 
+@pytest.mark.parametrize("way", ["setting", "relative", "inherited", "among the sources", "argument"])
+def test_the_baseline_never_loads_the_new_build(tmp_path, way):
+    folder = "build/host.bench"
+    named = {"setting": "{build}", "relative": f"/nowhere:{folder}", "among the sources": "{source}/lib"}
+    project = timed(tmp_path, f'run.env.LD_LIBRARY_PATH = "{named[way]}"' if way in named else "")
+    if way == "among the sources":
+        project.edit("CMakeLists.txt", "add_library", "set(LIBRARY_OUTPUT_PATH ${CMAKE_SOURCE_DIR}/lib)\nadd_library")
+    if way == "argument":
+        project.edit("stated.c", "scale * cost()", '((int (*)(void))dlsym(dlopen(argv[2], RTLD_NOW), "cost"))()')
+        project.edit("stated.c", "int cost(void);", "#include <dlfcn.h>")
+    git(project, "commit", "--allow-empty", "-am", "second")
+    project.edit("cost.c", "100", "200")
+    words = ("bench", "--program=stated", "--arm_os=host", "--baseline=HEAD", "--", "scale.txt", f"{folder}/libcost.so")
+    env = {"LD_LIBRARY_PATH": str(project.root / folder)} if way == "inherited" else {}
+    assert benchmarks(project.doit(*words, env=env, code=1))["conv<8>"]["ratio"] == 2
+
+
 def test_work_in_the_baselines_clone_is_never_lost(tmp_path):
     project = timed(tmp_path)
     words = ("bench", "--program=stated", "--arm_os=host", "--baseline=HEAD", "--", "scale.txt")
@@ -156,6 +173,45 @@ def test_an_earlier_summary_is_a_baseline(tmp_path):
     project.doit(*words, "--baseline=old.json", "--", "scale.txt", code=1)
     assert "no summary with benchmarks" in project.doit(*words, "--baseline=empty.json", code=3).output
     assert "neither a git revision nor a file" in project.doit(*words, "--baseline=nowhere", code=3).output
+
+
+def test_a_comparison_that_cannot_be_decided_is_no_success(tmp_path):
+    project, words = timed(tmp_path), ("bench", "--program=stated", "--arm_os=host")
+    summary = project.doit(*words, "--", "scale.txt").summary
+    summary["benchmarks"][0]["samples"] = [100e-6, 400e-6] * 3
+    project.write({"old.json": json.dumps(summary)})
+    run = project.doit(*words, "--baseline=old.json", "--", "scale.txt", code=2)
+    assert [each["status"] for each in run.summary["benchmarks"]] == ["unclear", "unchanged"]
+    assert "scatter too much to compare with old.json: conv<8>" in run.output
+
+
+@pytest.mark.parametrize(
+    ("printed", "tests", "error"),
+    [
+        ("on the GPU", "*", ""),
+        ("on the GPU, then on the CPU", "test_*", "fell back from OpenCL"),
+        ("nothing", "*", "nothing shows that says ran on OpenCL"),
+        ("nothing", "test_*", ""),
+    ],
+)
+def test_a_benchmark_must_run_on_its_accelerator(tmp_path, printed, tests, error):
+    files = {
+        "CMakeLists.txt": "cmake_minimum_required(VERSION 3.20)\nproject(says C)\nadd_executable(says says.c)",
+        "says.c": f'#include <stdio.h>\nint main(void) {{ return puts("{printed}") < 0; }}',
+        "gpu.icd": "",
+        "doit-cross.toml": f"""
+            [plugins.opencl]
+            defines = {{}}
+            drivers = ["{{root}}/gpu.icd"]
+            evidence = "on the GPU"
+            fallback = "on the CPU"
+            evidence_tests = ["{tests}"]
+        """,
+    }
+    project = Checkout(tmp_path / "project", files)
+    run = project.doit("bench", "--program=says", "--arm_os=host", "--with=opencl", code=1 if error else 0)
+    assert error in run.output
+    assert list(benchmarks(run)) == ([] if error else ["says"])
 
 
 def test_a_users_own_preset_builds_both_sides_with_its_build_type(tmp_path):

@@ -1,7 +1,9 @@
 """Recording what one pass of the build tool did in the build graph."""
 
 import os
+import re
 
+from doit_cross.cmake.branches import Branch, clones_in, followed_in
 from doit_cross.cmake.build_graph import JobMatcher, LastRun, Snapshot
 from doit_cross.cmake.rule_cleaner import RuleCleaner
 from doit_cross.cmake.rules import Rule
@@ -21,6 +23,10 @@ from doit_cross.system.digests import ABSENT
 from doit_cross.system.files import display_path
 
 _SEARCH_PATH = VARIABLE + "PATH"
+_NETWORK_SETTINGS = re.compile(
+    rf"[{PATH_KINDS}]/etc/(hosts|(resolv|host|nsswitch|gai)\.conf|(ssl|pki)(/.*)?)"
+    rf"|{VARIABLE}(?i:\w+_proxy|SSH_AUTH_SOCK)"
+)
 
 
 class BuildRecorder:
@@ -35,6 +41,10 @@ class BuildRecorder:
         self._uncached: dict[str, str] = {}
         self._with_leftovers: set[str] = set()
         """The rules that ran while old byproducts of theirs existed, and did not write those again."""
+        self._without_rule: set[str] = set()
+        """The inputs of the jobs that match no rule, as a compile that failed does."""
+        self._cloners: dict[str, str] = {}
+        """For each clone that was made or fetched into, the rule that did it."""
         self.needs_another_pass = False
 
     def record(self, before: Snapshot, changed_outputs: set[str], began: int, *, has_passed: bool) -> Snapshot:
@@ -64,7 +74,14 @@ class BuildRecorder:
             uncached=self._uncached,
             always_run=without_output if has_passed else [],
             strays=sorted(strays.union(before.strays)),
+            failed_inputs={} if has_passed else self._reader.states(self._without_rule, began),
+            branches=self._branches(before.branches),
         )
+
+    def _branches(self, before: list[Branch]) -> list[Branch]:
+        kept = {each.clone: each for each in before if each.rule in self._graph.rules}
+        rules = self._cloners | {clone: each.rule for clone, each in kept.items() if clone in self._cloners}
+        return [*(each for clone, each in kept.items() if clone not in rules), *followed_in(rules)]
 
     def _record_jobs(self, before: Snapshot, changed_outputs: set[str], began: int) -> set[str]:
         """Record the rules that ran and the files that they made. Return the files whose maker is unknown."""
@@ -72,7 +89,9 @@ class BuildRecorder:
         for job in self._reader.jobs():
             created |= job.created
             updated |= job.updated
-            for rule in matcher.rules_of(job):
+            if not (rules := matcher.rules_of(job)):
+                self._without_rule |= job.inputs
+            for rule in rules:
                 self._record_rule(rule, job, matcher)
         unseen = self._record_unseen(changed_outputs, before)
         strays = self._inventory.written_since(began) - self._reader.touched if self._uncached else set()
@@ -85,14 +104,16 @@ class BuildRecorder:
         inventory, root = self._inventory, self._states.root
         updated = {path for path in job.updated if inventory.is_in_project(path)}
         updated = {path for path in updated if not inventory.is_in_own_folder(path)}
+        # A file that it wrote before, and has now only compared with its new text, is still one that it writes.
+        updated |= job.read.intersection(self._cleaner.updated_before.get(rule.name, ()))
         byproducts = {path for path in job.written - updated if inventory.is_in_project(path) and os.path.lexists(path)}
         if not rule.is_custom:
             byproducts = {path for path in byproducts if not inventory.is_bookkeeping(path)}
         keys = job.inputs_of_a_script() if rule.is_custom else set(job.inputs)
         keys.update(CONTENT + display_path(path, root) for path in rule.inputs)
         keys.discard(_SEARCH_PATH)  # the programs that were found on it count instead
-        if job.used_network and rule.is_custom:  # a download is not repeated for a change to this machine
-            keys = {key for key in keys if key[0] in PATH_KINDS and inventory.is_in_project(self._states.path(key))}
+        if job.used_network:  # a download is not repeated on another network
+            keys = {key for key in keys if not _NETWORK_SETTINGS.fullmatch(key)}
         if (old := self._old_runs.get(rule.name)) and old.byproducts:
             # It may have skipped work that was already done, and so have read and written less.
             left = {path for path in old.byproducts if os.path.lexists(path)}
@@ -105,6 +126,9 @@ class BuildRecorder:
         run.is_remote = job.used_network and not rule.is_custom
         self._graph.runs[rule.name] = run
         self.ran.add(rule.name)
+        for clone in clones_in(job.written):
+            if clone not in self._cloners or f"{clone}/.git" in job.created:
+                self._cloners[clone] = rule.name
         if job.unwatched:
             self._uncached[rule.name] = job.unwatched
 

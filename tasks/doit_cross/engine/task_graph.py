@@ -1,5 +1,6 @@
 """Joins a user's tasks and ours in one graph. Only what the command line can reach is planned."""
 
+import contextlib
 import fnmatch
 import sys
 from collections.abc import Iterable, Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from doit.task import Task
 
+from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.project import Project
 from doit_cross.engine.step_index import StepIndex
 from doit_cross.engine.tasks import StepTask, VerbTask, unplanned_task
@@ -17,7 +19,9 @@ from doit_cross.plan.verbs import CHECKS, QUERIES, help_lines
 from doit_cross.reports.console import open_console
 from doit_cross.steps.configure import ConfigureStep
 from doit_cross.steps.gen_code import GenCodeStep
+from doit_cross.system.files import display_path, resolve
 from doit_cross.system.session import Session
+from doit_cross.system.text_files import read_list
 
 _DOITS_COMMANDS = ("list", "info", "clean", "forget", "help")
 _OUR_COMMANDS = ("init", "audit", "reference", "schema")
@@ -40,6 +44,7 @@ class TaskGraph:
         self._user_targets = {target: task.name for task in user_tasks for target in task.targets}
         self._help = help_lines(planner.project.settings, planner.verbs)
         self._to_plan = [name for name in names if name not in self._users and planner.can_plan(name)]
+        self._session, self._lenient = session, lenient
         self._visited: set[str] = set()
         self.checks: list[str] = []
         """The verbs in CHECKS that the command line reaches."""
@@ -83,6 +88,22 @@ class TaskGraph:
         for name in self.selected if names is None else names:
             visit(name, ())
         return [name for name in order if self.tasks[name].actions or self.tasks[name].loader]
+
+    def check_test_lists(self) -> None:
+        """Refuse an empty list of tests before anything is built, unless a task may be about to fill it."""
+        selection = self._session.options.selection
+        lists = [selection.list_file]
+        if not (selection.list_file or selection.names):
+            lists = [suite.build.settings.run.list_file for suite in self.plan.suites]
+        for name in filter(None, dict.fromkeys(lists)):
+            path = resolve(self._planner.project.root, name)
+            if path.is_file() and not read_list(path) and not self._is_generated(path):
+                raise UsageError(f"{name} names no test", "write one name a line")
+
+    def _is_generated(self, path: Path) -> bool:
+        if self._maker_of(display_path(path, self._session.root)):
+            return True
+        return any(str(path) in Inventory(self._session, build).sources.digests() for build in self.plan.builds)
 
     def _expand(self, name: str) -> list[str]:
         if self._is_known(name):
@@ -130,11 +151,16 @@ class TaskGraph:
 
     def _dependencies(self, task: Task) -> list[str]:
         """Return the dependencies of a user's task, with globs and files resolved to task names."""
-        made = (self._user_targets.get(file) or self._index.maker_of(file) for file in sorted(task.file_dep))
+        made = map(self._maker_of, sorted(task.file_dep))
         named = (each for name in (*task.task_dep, *task.wild_dep) for each in self._expand(name))
         task.task_dep = [name for name in dict.fromkeys((*named, *made)) if name and name != task.name]
         task.wild_dep = []
         return [*task.task_dep, *task.setup_tasks, *task.calc_dep]
+
+    def _maker_of(self, file: str) -> str | None:
+        with contextlib.suppress(UsageError) if self._lenient else contextlib.nullcontext():
+            return self._user_targets.get(file) or self._index.maker_of(file)
+        return None
 
     def _tasks(self, session: Session) -> dict[str, Task]:
         tasks: dict[str, Task] = {}
