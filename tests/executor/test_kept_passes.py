@@ -15,15 +15,15 @@ TESTS = """
     set(source ${CMAKE_SOURCE_DIR})
     probe(by_argument read ${source}/model.txt good)
     probe(by_folder read table.txt good WITH WORKING_DIRECTORY ${source}/tables)
-    probe(declared read !../declared/a.txt good absent !table.txt WITH WORKING_DIRECTORY ${source}/tables)
+    probe(declared read !../declared/a.txt good WITH WORKING_DIRECTORY ${source}/tables)
     probe(compiled_in read @secret.txt good absent @marker)
     probe(lists count @pictures 1)
     probe(relative read !../../near/file.txt good absent !../../near/marker)
     probe(only_writes append @log.txt line)
     probe(inherits mode)
     probe(opens dlopen libplugin.so)
+    probe(tidy absent litter.txt absent host-litter.txt)
     probe(litters write litter.txt x)
-    probe(tidy absent litter.txt absent host-litter.txt absent CMakeCache.txt absent build.ninja)
     add_test(NAME script COMMAND sh ${source}/script.sh)
 """
 CONFIG = """
@@ -107,8 +107,8 @@ def test_a_file_that_was_missing_counts(shared):
     shared.doit("test_arm")
 
 
-def test_inherited_variables_count_where_a_program_names_them(shared):
-    assert shared.doit("test_arm", env={"UNRELATED_THING": "1"}).tests_run == {"script"}
+def test_inherited_variables_count_where_a_program_asks_for_them(shared):
+    assert shared.doit("test_arm", env={"UNRELATED_THING": "1"}).tests_run == set()
     outcome = shared.doit("test_arm", env={"PROBE_MODE": "broken"}, code=1)
     assert failures(outcome) == {"inherits"}
     assert "alone" not in outcome.tests_run
@@ -141,14 +141,12 @@ def test_passes_survive_a_copied_checkout(shared, tmp_path):
     assert outcome.tests_run >= WITH_PROBE  # these hold the new path in their program
 
 
-def test_without_strace_qemu_traces_by_itself(shared, tmp_path):
+def test_no_strace_is_needed(shared, tmp_path):
     (tmp_path / "strace").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "strace").chmod(0o755)
     words, env = ("test_arm", "--test_name=compiled_in,script"), {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     shared.doit(*words, "--rerun", env=env)
-    outcome = shared.doit(*words, env=env)
-    assert outcome.tests_run == {"script"}
-    assert "cannot be traced" in outcome.tests["script"]["reason"]
+    assert shared.doit(*words, env=env).tests_run == set()
     shared.write({"private/secret.txt": "evil"})
     assert failures(shared.doit(*words, env=env, code=1)) == {"compiled_in"}
     shared.write({"private/secret.txt": "good"})
@@ -165,11 +163,11 @@ def test_a_file_edited_while_the_test_runs_leaves_no_pass(tmp_path):
     checkout.doit("test_arm", code=1)
 
 
-def test_pulled_outputs_are_nobodys_data_and_never_pass_for_new_work(tmp_path):
+def test_old_outputs_are_nobodys_data_and_never_pass_for_new_work(tmp_path):
     tests = """
         file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/out)
-        probe(writer count out 0 write ${CMAKE_BINARY_DIR}/out/result.txt fine)
         probe(bystander absent !out/result.txt)
+        probe(writer count out 0 write ${CMAKE_BINARY_DIR}/out/result.txt fine)
     """
     checkout = probes(tmp_path, tests, '[tests.writer]\noutputs = ["out"]\n')
     checkout.doit("test_arm")

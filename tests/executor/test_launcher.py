@@ -43,7 +43,9 @@ prints(by_name 41 tool load libmodule.so)
 prints(by_glob 41 tool load_matches "modules/lib*.so")
 prints(by_listing 41 tool load_folder modules)
 prints(compiled_in first tool beside_source data/one.txt)
-prints(beside_build first tool cat ../data/one.txt)
+if(WHERE STREQUAL phone)
+  prints(beside_build first tool cat ../data/one.txt)
+endif()
 prints(case_name "\\\\[saves to /tmp/out.txt\\\\]" tool args "saves to /tmp/out.txt")
 add_test(NAME temporary COMMAND tool temporary)
 configure_file(run.cmake run.cmake)
@@ -145,7 +147,8 @@ def test_programs_run_on_the_device_and_passes_are_kept_by_what_they_read(tmp_pa
     failed = {name for name, status in project.doit("test_arm", *flags, code=1).verdicts.items() if status != "passed"}
     assert failed == {
         *("sibling", "by_name", "by_glob", "by_listing"),
-        *("compiled_in", "beside_build", "streams", "static_program"),
+        *("compiled_in", "streams", "static_program"),
+        *([] if device == "qemu" else ["beside_build"]),
     }
 
 

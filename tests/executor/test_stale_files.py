@@ -44,29 +44,38 @@ def test_scripts_see_the_files_of_those_before_them_and_no_others(tmp_path):
     checkout.write({"first.sh": "! ls | grep betwee"})
     checkout.doit("test_server")
     (tmp_path / "build/host/between").unlink()
+    assert checkout.doit("test_server").tests_run == set()
+    checkout.write({"reader.sh": "grep goo between"})
     assert checkout.doit("test_server").tests_run == {"writer", "reader"}
     checkout.write({"writer.sh": "echo evil >between"})
     assert checkout.doit("test_server", code=1).verdicts["reader"] == "failed"
     checkout.write({"writer.sh": "echo good >between"})
     checkout.doit("test_server")
-    assert checkout.doit("test_server", "--test_name=reader", code=1).verdicts == {"reader": "failed"}
+    alone = checkout.doit("test_server", "--test_name=reader", code=1)
+    assert alone.verdicts == {"reader": "failed"}
+    assert "which writer writes" in alone.tests["reader"]["hint"]
     checkout.doit("test_server")
 
 
-def test_without_a_trace_all_that_tests_wrote_goes(tmp_path):
-    checkout = scripts(tmp_path / "p", writer="echo good >between", reader="grep good between")
-    (tmp_path / "strace").symlink_to(shutil.which("false"))
-    checkout.env["PATH"] = f"{tmp_path}:/usr/bin:/bin"
-    checkout.doit("test_server")
+def test_where_nothing_can_be_watched_tests_run_one_by_one_and_are_not_cached(tmp_path):
+    checkout = scripts(tmp_path / "p", writer="sleep 0.2; echo good >between", reader="grep good between")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/cc").symlink_to(shutil.which("false"))
+    checkout.env |= {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "DOIT_CROSS_CACHE": str(tmp_path / "cache")}
+    for _ in range(2):
+        outcome = checkout.doit("test_server")
+        assert outcome.tests_run == {"writer", "reader"}
+        assert "again" not in outcome.output
     checkout.doit("test_server", "--test_name=reader", code=1)
 
 
-def test_a_leftover_among_the_sources_is_named_where_it_is_read(tmp_path):
-    checkout = scripts(tmp_path, check=f"cd '{tmp_path}'; [ -f out ] || echo 1 >out; cat out")
-    checkout.write({"doit-cross.toml": f'[tests.check]\nenv = {{ HERE = "{tmp_path}" }}\n'})
+def test_a_script_that_reads_its_own_file_among_the_sources_depends_on_it(tmp_path):
+    checkout = scripts(tmp_path, check=f"cd '{tmp_path}'; [ -f out ] || echo 1 >out; grep 1 out")
     checkout.doit("test_server")
-    assert "left out: it is not in a build folder" in checkout.doit("test_server", "--rerun").output
-    assert (tmp_path / "out").exists()
+    assert checkout.doit("test_server").tests_run == {"check"}
+    assert checkout.doit("test_server").tests_run == set()
+    checkout.write({"out": "2"})
+    checkout.doit("test_server", code=1)
 
 
 def test_an_artifact_that_this_run_does_not_build_is_out_of_sight(tmp_path):

@@ -13,7 +13,7 @@ def commit_all(checkout):
         subprocess.run(["git", *words], cwd=checkout.root, check=True)
 
 
-def test_what_a_script_wrote_among_the_sources_stays_and_is_data_once_tracked(tmp_path):
+def test_what_a_script_wrote_among_the_sources_stays(tmp_path):
     tests = """
         probe(setup WITH FIXTURES_SETUP f)
         add_test(NAME snapshot COMMAND sh snapshot.sh WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
@@ -24,20 +24,19 @@ def test_what_a_script_wrote_among_the_sources_stays_and_is_data_once_tracked(tm
     checkout = probes(tmp_path, tests, files={"snapshot.sh": script, "answer": "42", "golden/other": ""})
     checkout.doit("test_arm", "--test_name=snapshot")
     checkout.write({"answer": "43"})
-    assert checkout.doit("test_arm", code=1).verdicts == {"setup": "passed", "snapshot": "failed", "reader": "failed"}
-    commit_all(checkout)
     assert checkout.doit("test_arm", code=1).verdicts == {"setup": "passed", "snapshot": "failed", "reader": "passed"}
     assert (tmp_path / "golden/answer").read_text() == "42"
 
 
-def test_a_pulled_output_replaces_only_what_was_pulled(tmp_path):
+def test_a_pulled_output_replaces_only_what_was_pulled(tmp_path, phone):
     config = '[tests.writer]\nargs = ["write", "result", "{}"]\noutputs = ["result"]\n'.format
-    checkout = probes(tmp_path, "probe(writer WITH WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/out)", files={"out/x": ""})
-    result = tmp_path / "out/result"
+    tests = "probe(writer WITH WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/out)"
+    checkout = probes(tmp_path / "p", tests, files={"out/x": ""})
+    result = checkout.root / "out/result"
 
     def run(text):
         checkout.write({"doit-cross.toml": config(text)})
-        return checkout.doit("test_arm").output
+        return checkout.doit("test_arm", f"--device={phone.spec}").output
 
     run("one")
     run("two")
@@ -52,15 +51,28 @@ def test_a_pulled_output_replaces_only_what_was_pulled(tmp_path):
     assert result.read_text() == "three"
 
 
-def test_a_script_is_not_judged_by_a_file_that_could_not_be_updated(tmp_path):
+def test_an_output_written_here_keeps_a_copy_of_what_was_not_the_tests(tmp_path):
+    config = '[tests.writer]\nargs = ["write", "result", "{}"]\noutputs = ["result"]\n'.format
+    checkout = probes(tmp_path, "probe(writer WITH WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/out)", files={"out/x": ""})
+    for text in ("one", "two", "three"):
+        checkout.write({"doit-cross.toml": config(text)} | ({"out/result": "edited"} if text == "three" else {}))
+        checkout.doit("test_arm")
+        assert (tmp_path / "out/result").read_text() == text
+    assert [path.read_text() for path in tmp_path.glob(".doit-cross-saved/*.saved")] == ["edited"]
+
+
+@pytest.mark.parametrize("device", ["qemu", "phone"])
+def test_a_script_sees_what_a_program_wrote_over_a_users_file_until_the_run_ends(tmp_path, device, request):
     tests = """
         probe(writer write result wrong WITH WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/out)
-        add_test(NAME check COMMAND grep right result WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/out)
+        add_test(NAME check COMMAND grep wrong result WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/out)
         set_tests_properties(check PROPERTIES DEPENDS writer)
     """
-    outcome = probes(tmp_path, tests, files={"out/result": "right"}).doit("test_arm", code=1)
-    assert "it read out/result" in outcome.tests["check"]["message"]
-    assert (tmp_path / "out/result").read_text() == "right"
+    flag = f"--device={device if device == 'qemu' else request.getfixturevalue('phone').spec}"
+    checkout = probes(tmp_path / "p", tests, files={"out/result": "right"})
+    checkout.doit("test_arm", flag)
+    assert (checkout.root / "out/result").read_text() == "right"
+    assert checkout.doit("test_arm", flag).tests_run == set()
 
 
 def test_an_edit_of_code_from_the_device_survives(tmp_path):
@@ -76,7 +88,7 @@ def test_an_edit_of_code_from_the_device_survives(tmp_path):
     checkout.write({"generated.c": "mine", f"build/{VARIANT}/stubbed.c": "mine too"})
     assert "generated.c was edited" in checkout.doit("test_arm", code=2).output
     assert (tmp_path / "generated.c").read_text() == "mine"
-    assert [path.read_text() for path in tmp_path.glob(".doit-cross-saved/*.saved")] == ["mine too"]
+    assert {path.read_text() for path in tmp_path.glob(".doit-cross-saved/*.saved")} == {"mine too", "pulled"}
 
 
 @pytest.mark.parametrize("put_aside", ["mv $1 backup", "cp $1 backup; echo defaults >$1"])

@@ -25,7 +25,7 @@ class RecordedInputs:
     """The records as one run left them. `is_ignored` picks paths that are never inputs, such as the build folders'."""
 
     def __init__(self, session: Session, builds: Sequence[Build], is_ignored: Callable[[str], bool]) -> None:
-        self.written = session.service(Leftovers).paths()
+        self.written = session.service(Leftovers).as_written()
         """The files that tests, CMake and the rules wrote."""
         plain = InputStates(session, {}, is_hidden_from_listings)
         # Every file that a test or any other step read was hashed. Those in the project are watched already.

@@ -1,7 +1,9 @@
 """What all the tests of one build share: its paths, its toolchain, and facts about its binaries."""
 
 import functools
+import mmap
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -23,6 +25,7 @@ from doit_cross.system.session import Session
 from doit_cross.toolchains import toolchain_for
 
 LIBRARY_PATH = "LD_LIBRARY_PATH"
+SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".S", ".cu")
 
 # Strings in a program's code that say how it must be run.
 CHECKS_LEAKS = ("__asan_init", "__lsan_init")
@@ -78,6 +81,17 @@ class BuildContext:
         return {
             mark for path in own for mark in self._elf_cache.find(path, self.session.digests.of(path), "marks", _MARKS)
         }
+
+    def compiled_in_paths(self, path: str) -> list[str]:
+        """Return the project's paths that a binary holds, apart from its debug information and search path."""
+        if not (binary := self.binary(path)):
+            return []
+        bases = b"|".join(re.escape(os.fsencode(base)) for base in self.paths.bases)
+        pattern = re.compile(rb"(?:%s)(?:/[^\0\n%%]{0,4096})?(?=[\0\n%%])" % bases)
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            held = dict.fromkeys(map(os.fsdecode, pattern.findall(content, 0, len(content) - binary.debug_bytes)))
+        search_path = ":".join(binary.search_path)
+        return [os.path.normpath(each) for each in held if each not in search_path]
 
     def code_digest(self, path: str) -> str:
         """Return the digest of a file that is only run. A comment or a moved line does not change a built binary's."""

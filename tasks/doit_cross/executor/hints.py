@@ -1,17 +1,13 @@
 """Hints for the user about why a test may have failed."""
 
-import mmap
 import os
-import re
 
 from doit_cross.executor.attempt import Attempt, Staged
-from doit_cross.executor.context import BuildContext
+from doit_cross.executor.context import SOURCE_SUFFIXES, BuildContext
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.places import DevicePlace
-from doit_cross.system.files import display_path, is_within
+from doit_cross.system.files import display_path
 from doit_cross.system.leftovers import Leftovers
-
-_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".S", ".cu")
 
 
 def hint(staged: Staged, last: Attempt, follows: set[str]) -> str:
@@ -43,15 +39,6 @@ def hint(staged: Staged, last: Attempt, follows: set[str]) -> str:
 
 def _paths_into_checkout(context: BuildContext, inputs: TestInputs) -> list[str]:
     """Return the existing project paths in the test's binaries, except sources, which `__FILE__` names."""
-    bases = b"|".join(re.escape(os.fsencode(base)) for base in context.path_map.bases)
-    pattern = re.compile(rb"(?:%s)(?:/[^\0\n%%]{0,4096})?(?=[\0\n%%])" % bases)
-    found: dict[str, None] = {}
-    for path, role in inputs.files.items():
-        binary = context.binary(path) if role != "data" and context.path_map.is_inside(path) else None
-        if binary:
-            with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                held = map(os.fsdecode, pattern.findall(content, 0, len(content) - binary.debug_bytes))
-            search_path = ":".join(binary.search_path)
-            found |= dict.fromkeys(each for each in held if not each.endswith(_SOURCES) and each not in search_path)
-    paths = (os.path.normpath(each) for each in found if not is_within(each, context.session.state))
-    return sorted(filter(os.path.exists, paths), key=lambda each: not os.path.isfile(each))
+    held = (path for each in filter(context.paths.is_inside, inputs.code) for path in context.compiled_in_paths(each))
+    paths = (path for path in held if os.path.exists(path) and not path.endswith(SOURCE_SUFFIXES))
+    return sorted(paths, key=lambda path: not os.path.isfile(path))

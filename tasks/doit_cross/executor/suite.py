@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from doit_cross.cmake.codemodel import generated_files, load_codemodel, require_codemodel
 from doit_cross.cmake.ctest import CTestListing, list_tests, load_test_listing
+from doit_cross.cmake.source_outputs import own_sources
 from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Device
 from doit_cross.executor.cache.pass_store import Reason
@@ -123,7 +125,9 @@ class SuiteRun:
         for test in (group.tests[0] for group in groups if group.tests[0].disabled):
             result = result_of(self.suite, test.name, ", ".join(self.suite.devices), "skipped")
             self.report(Outcome(replace(result, message="it is DISABLED")))
-        sandboxed, plan = self.plan(cache, [each for each in groups if each.tests[0].name not in adopted], self.give_up)
+        with own_sources(self.session, self.suite.build) if self.runs_tests else contextlib.nullcontext():
+            remaining = [group for group in groups if group.tests[0].name not in adopted]
+            sandboxed, plan = self.plan(cache, remaining, self.give_up)
         jobs = []
         for group, devices, lookup in sandboxed:
             self.report_cached(lookup, {})

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from doit_cross.cmake.source_outputs import own_sources
 from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.context import LOOKS_FOR_TRACER, BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
@@ -88,7 +89,11 @@ class Turn:
     def _take_turn(self) -> None:
         plan, leftovers = self._plan, self._session.service(Leftovers)
         try:
-            with self._locked(), real_folders(plan.cache.context, plan.hidden, self._on_footprint) as server:
+            with (
+                own_sources(self._session, self._run.suite.build),
+                self._locked(),
+                real_folders(plan.cache.context, plan.hidden, self._on_footprint) as server,
+            ):
                 journal = server.journal
                 for number in itertools.count(1):
                     leftovers.discard(plan.lookup.reasons, plan.cache.context.output_areas)

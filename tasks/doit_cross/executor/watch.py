@@ -9,15 +9,17 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from doit_cross.executor.context import READS_ENVIRON, BuildContext
+from doit_cross.executor.context import READS_ENVIRON, SOURCE_SUFFIXES, BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.observe.footprint import Footprint, FootprintReader, View
 from doit_cross.observe.inputs import CONTENT, ENVIRONMENT, IMPLICIT_VARIABLES, VARIABLE
 from doit_cross.observe.logs import LogReader, ObservedJob
 from doit_cross.observe.watcher import Watcher
+from doit_cross.system.digests import ABSENT
 from doit_cross.system.file_state import UNKNOWN, FileState
 from doit_cross.system.files import display_path, remove
-from doit_cross.system.journal import Change, Journal, Writer
+from doit_cross.system.journal import Journal
+from doit_cross.system.undo import Change, Writer
 
 _LONGEST_SOCKET_FOLDER = 60
 _LARGEST_REQUEST = 1 << 15
@@ -156,7 +158,7 @@ class TestWatch:
             job.unwatched = job.unwatched or self._watcher.incomplete or ("" if job.loaded else "it cannot be watched")
             self._add_variables(job)
         changes, shared = self._changes(job)
-        before = dict.fromkeys(() if is_here else hidden, FileState("absent"))
+        before = dict.fromkeys(() if is_here else hidden, FileState(ABSENT))
         view = View(context.session, before | {each.path: each.before for each in changes}, context.code_digest)
         footprints = FootprintReader(view, reader.names, context.paths, changes)
         footprint = footprints.read(job, self.began_ns, self.sysroot)
@@ -182,6 +184,8 @@ class TestWatch:
         own_code = filter(self._context.paths.is_inside, job.loaded)
         if ENVIRONMENT not in job.uses and READS_ENVIRON in self._context.marks(own_code):
             job.uses.add(ENVIRONMENT)
+        if ENVIRONMENT in job.uses:
+            job.uses.add(f"{VARIABLE}PATH")
         job.uses.add(IMPLICIT_VARIABLES)
         job.uses.difference_update(VARIABLE + name for name in self._test.env)
 
@@ -192,13 +196,10 @@ class TestWatch:
         }
         if not (journal := self._journal):
             made = (path for path in written if CONTENT + display_path(path, self._context.root) not in job.uses)
-            before = dict.fromkeys(written, FileState(UNKNOWN)) | dict.fromkeys(made, FileState("absent"))
+            before = dict.fromkeys(written, FileState(UNKNOWN)) | dict.fromkeys(made, FileState(ABSENT))
             return [Change(path, self._writer, before[path], after=FileState(UNKNOWN)) for path in written], set()
         if self._has_unannounced:
-            written.update(*map(journal.known_below, job.moved))
-            journal.add_unannounced(
-                self._writer, written | (journal.changed_since(self.began_ns) if job.unwatched else set())
-            )
+            journal.add_unannounced(self._writer, written, job.moved, is_all=not job.unwatched)
         return journal.end(self._test.name)
 
     def _prepare_for_unannounced(self, program: TestSpec) -> None:
@@ -206,5 +207,8 @@ class TestWatch:
             context, self._has_unannounced = self._context, True
             texts = (*program.argv[1:], *self._test.env.values())
             named = (each.path for text in texts for each in context.path_map.references(text, program.cwd))
-            areas = map(context.paths.resolved, (program.cwd, *(program.data or ()), *named))
+            compiled_in = context.compiled_in_paths(os.path.join(program.cwd, program.argv[0]))
+            # A path may be put together from __FILE__.
+            beside = (os.path.dirname(path) if path.endswith(SOURCE_SUFFIXES) else path for path in compiled_in)
+            areas = set(map(context.paths.resolved, {program.cwd, *(program.data or ()), *named, *beside}))
             self._journal.prepare_for_unannounced(self._writer, self.began_ns, areas)

@@ -16,9 +16,9 @@ from doit_cross.system import file_state
 from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL
 from doit_cross.system.file_state import UNKNOWN, FileState, ProjectPaths
 from doit_cross.system.files import changed_since, display_path, is_within
-from doit_cross.system.journal import Change
 from doit_cross.system.leftovers import Leftovers
 from doit_cross.system.session import Session
+from doit_cross.system.undo import Change
 
 FILE_KINDS = CONTENT + CODE + EXISTENCE + LINK + LISTING + MODE + WRITABLE
 _NOT_LISTED = re.compile(r"\.(git|hg|svn|ninja_.*|doit-cross.*)|__pycache__")

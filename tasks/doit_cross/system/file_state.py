@@ -85,6 +85,12 @@ class ProjectPaths(Struct, frozen=True):
                 return base + real[len(target) :]
         return real
 
+    def state(self, path: str, digests: Digests) -> FileState:
+        """Return the state of a resolved path. It is absent if a folder on its way has become a link."""
+        if self.resolved(path, follow=False) != path:
+            return FileState(ABSENT)
+        return FileState.of(path, digests, is_hashed_if_large=self.is_inside(path))
+
     def resolved(self, path: str, *, follow: bool = True) -> str:
         """Return where a path really leads. Without `follow`, its last part may be a link."""
         folder, name = os.path.split(path.rstrip("/") or "/")

@@ -70,6 +70,12 @@ class Leftovers:
         users = edited | self.tracked(among_sources.keys() - edited)
         return {path: each for path, each in found.items() if path not in users}
 
+    def as_written(self) -> set[str]:
+        """Return all that tests and our reports wrote, and that nobody has changed since."""
+        record = self._read()
+        now = self._session.digests.of_all(path for path, each in record.items() if not each.is_in_build_folder)
+        return self.reports.union(path for path, digest in now.items() if digest == record[path].digest)
+
     def written_by(self, owner: str) -> list[str]:
         return [path for path, each in self._read().items() if each.owner == owner and os.path.lexists(path)]
 
