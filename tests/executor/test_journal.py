@@ -15,7 +15,10 @@ CARELESS = r"""
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
-static int put(const char *path, const char *mode) { FILE *f = fopen(path, mode); return !f || fputs("x", f) < 0 || fclose(f); }
+static int put(const char *path, const char *mode) {
+  FILE *file = fopen(path, mode);
+  return !file || fputs("x", file) < 0 || fclose(file);
+}
 int main(void) {
   return put(NOTES, "w") || put("log", "a") || unlink("gone") || chmod("key", 0644) || rename("tree", "moved") ||
          put("moved/deep/leaf", "w") || mkdir("new", 0700) || put("new/file", "w") || chmod("new", 0500) ||

@@ -36,7 +36,7 @@ def test_what_discovery_reads_counts(tmp_path):
     checkout.doit("build_arm")
     subprocess.run(["ctest", "-N"], cwd=tmp_path / f"build/{VARIANT}", check=True)  # leaves a list of its own
     assert set(checkout.doit("test_arm").tests) == {"M.a"}
-    record = tmp_path / f".doit-cross/test-lists/{VARIANT}"
+    record = tmp_path / f".doit-cross/ctest/{VARIANT}"
     listed_at = record.stat().st_mtime_ns
     assert "would run" not in checkout.doit("why", "test_arm").output
     assert (checkout.doit("test_arm").ran, record.stat().st_mtime_ns) == (set(), listed_at)

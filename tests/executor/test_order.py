@@ -92,6 +92,19 @@ def test_variants_do_not_meet_in_a_shared_file(tmp_path):
     assert len(probes(tmp_path / "p", tests).doit("test_arm", "--arm_abi=armv8,armv7hf").summary["tests"]) == 2
 
 
+def test_each_variant_reads_its_own_copy_of_a_source_that_the_build_generates(tmp_path):
+    tests = """
+        add_custom_command(OUTPUT ${CMAKE_SOURCE_DIR}/private/bytes VERBATIM
+                           COMMAND sh -c "echo ${CMAKE_SIZEOF_VOID_P} >${CMAKE_SOURCE_DIR}/private/bytes")
+        add_custom_target(generate ALL DEPENDS ${CMAKE_SOURCE_DIR}/private/bytes)
+        probe(reads read @bytes ${CMAKE_SIZEOF_VOID_P})
+    """
+    checkout = probes(tmp_path, tests, files={"private/other": ""})
+    checkout.doit("build_arm", "--arm_abi=armv8,armv7hf")
+    assert checkout.doit("test_arm", "--arm_abi=armv8,armv7hf").tests_run == {"reads"}
+    assert checkout.doit("test_arm", "--arm_abi=armv8,armv7hf").tests_run == set()
+
+
 NETWORK = r"""
 #include <arpa/inet.h>
 #include <stdlib.h>

@@ -25,7 +25,7 @@ from doit_cross.system.locks import locked
 from doit_cross.system.session import Session
 from doit_cross.system.store import file_name
 
-KIND = "test-lists"
+KIND = "ctest"
 _LIST = "CTestTestfile.cmake"
 _CUSTOM = ("CTestCustom.cmake", "CTestCustom.ctest")
 _DASHBOARD = "DartConfiguration.tcl"

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from doit_cross.system.files import StrPath, is_within, write_if_changed
+from doit_cross.system.ownership import SAVED_FOLDER
 from doit_cross.system.store import STATE_FOLDER
 
 MARKER_FILE = ".doit-cross-build"
@@ -48,7 +49,7 @@ def was_made_by_us(folder: StrPath) -> bool:
 
 def is_generated_folder(path: StrPath) -> bool:
     """Return whether this is a build folder or the state folder, which globs and watchers must skip."""
-    return os.path.basename(path) in (STATE_FOLDER, "CMakeFiles", "__pycache__") or was_made_by_us(path)
+    return os.path.basename(path) in (STATE_FOLDER, SAVED_FOLDER, "CMakeFiles", "__pycache__") or was_made_by_us(path)
 
 
 def link_compile_commands(root: Path, folder: Path) -> None:

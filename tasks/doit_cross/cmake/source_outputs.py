@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from doit_cross.cmake.build_graph import Snapshot, load_snapshot
+from doit_cross.cmake.build_graph import Snapshot
 from doit_cross.cmake.configured import ConfigureRecord, load_configure_record, save_configure_record
 from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.resolved import Build
@@ -133,6 +133,8 @@ def own_sources(session: Session, build: Build) -> contextlib.AbstractContextMan
     """Put a variant's generated sources in place for its tests. Most projects have none, and pay nothing."""
     if not any((build.folder / name).exists() for name in (".doit-cross-sources", ".doit-cross-configured")):
         return contextlib.nullcontext()
+    from doit_cross.cmake.content_tracker import load_snapshot
+
     return SourceOutputs(session, build).in_place(load_snapshot(session.store, build.name), is_shared=True)
 
 

@@ -14,7 +14,9 @@ import msgspec
 from doit_cross.system.files import remove, write_atomically
 
 STATE_FOLDER = ".doit-cross"
-FORMAT = 3
+FORMAT = 4
+_OWN_FORMATS = {"made": 3, "leftovers": 3, "installed": 3, "installed-lasting": 3}
+"""The records of which files are ours. If they were lost at each upgrade, all those files would have to be saved."""
 _LONGEST_HEADER = 128
 T = TypeVar("T")
 
@@ -49,7 +51,7 @@ class Store:
                 file.seek(len(header) + 1)
                 body = file.read()
             check, _, place = header.partition(b" in ")
-            if check == _header(body):
+            if check == _header(kind, body):
                 return _decode(body, record_type) if place in (b"", self._place) else None
         except FileNotFoundError:
             return None
@@ -69,7 +71,7 @@ class Store:
         """Store a record. Use `only_here` if it holds absolute paths: a copy of the checkout then ignores it."""
         if not self.read_only:
             body, place = _encode(record), b" in " + self._place if only_here else b""
-            write_atomically(self.path(kind, key), _header(body), place, b"\n", body)
+            write_atomically(self.path(kind, key), _header(kind, body), place, b"\n", body)
 
     def remove(self, kind: str, key: str | None = None) -> None:
         """Drop one record, or with no key all of a kind."""
@@ -77,8 +79,8 @@ class Store:
             remove(self.folder / kind if key is None else self.path(kind, key))
 
 
-def _header(body: bytes) -> bytes:
-    return b"doit-cross state %d %08x" % (FORMAT, zlib.crc32(body))
+def _header(kind: str, body: bytes) -> bytes:
+    return b"doit-cross state %d %08x" % (_OWN_FORMATS.get(kind, FORMAT), zlib.crc32(body))
 
 
 def _encode(record: object) -> bytes:

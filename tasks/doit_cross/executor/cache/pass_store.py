@@ -78,7 +78,7 @@ class TestRecord(Struct, frozen=True):
 
 
 def _kind(variant: str) -> str:
-    return f"tests/{file_name(variant)}"
+    return f"passes/{file_name(variant)}"
 
 
 def forget_passes(store: Store, variant: str) -> None:
