@@ -41,7 +41,7 @@ def test_what_discovery_reads_counts(tmp_path):
     assert "would run" not in checkout.doit("why", "test_arm").output
     assert (checkout.doit("test_arm").ran, record.stat().st_mtime_ns) == (set(), listed_at)
     (tmp_path / "models/a").rename(tmp_path / "models/b")
-    assert "the files in models changed" in checkout.doit("why", "test_arm").output
+    assert "the list of files in models changed" in checkout.doit("why", "test_arm").output
     assert set(checkout.doit("test_arm").tests) == {"M.b"}
     assert set(checkout.doit("test_arm", env={"More_Cases": "1"}).tests) == {"M.b", "M.more"}
 

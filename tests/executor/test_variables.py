@@ -56,7 +56,7 @@ def test_another_job_reruns_nothing_and_why_agrees(checkout):
     assert "would run" not in checkout.doit("why", "test_server", env=job(2)).output
     assert checkout.doit("test_server", env=job(2)).tests_run == set()
     other_path = {"PATH": f"{os.environ['PATH']}:/nowhere"}
-    assert checkout.doit("test_server", env=other_path).tests_run == {"scans", "script", "sourced"}
+    assert checkout.doit("test_server", env=other_path).tests_run == {"scans"}
 
 
 def test_each_variable_that_is_read_counts(checkout):

@@ -11,7 +11,7 @@ from doit_cross.api import RESULTS
 from doit_cross.cmake.prebuilt import PrebuiltLibraries
 from doit_cross.elf.binary import Binary
 from doit_cross.elf.cache import ElfCache
-from doit_cross.elf.closure import Libraries
+from doit_cross.elf.closure import Libraries, unversioned
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.inputs.path_map import PathMapper
@@ -96,7 +96,7 @@ class BuildContext:
     def code_digest(self, path: str) -> str:
         """Return the digest of a file that is only run. A comment or a moved line does not change a built binary's."""
         digest, built = self.session.digests.of(path), self.test_list.target_of
-        is_built = path in built or (".so" in path and os.path.realpath(path) in built)
+        is_built = path in built or unversioned(path) in built
         if not (binary := self.binary(path) if is_built else None):
             return digest
         return binary.code_hash + (EXECUTABLE_MARK if digest.endswith(EXECUTABLE_MARK) else "")

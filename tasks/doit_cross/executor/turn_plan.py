@@ -1,7 +1,7 @@
 """Which of the tests in the real folders must run, and which of those must run together."""
 
+import glob
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from doit_cross.devices.base import Device
@@ -75,6 +75,7 @@ class TurnPlan:
         context, leftovers = self.cache.context, self.cache.session.service(Leftovers)
         paths = context.paths
         unbuilt = set(filter(os.path.isfile, self.cache.test_list.unbuilt))
+        unbuilt.update(*(glob.glob(f"{glob.escape(path)}.*") for path in list(unbuilt) if path.endswith(".so")))
         left = (path for path in leftovers.of_tests() if paths.is_in_build_folder(path) or paths.is_output(path))
         return (unbuilt - leftovers.tracked(unbuilt)).union(left)
 
@@ -88,10 +89,6 @@ class TurnPlan:
 
     def _add_needed(self, found: CacheLookup, sees: Mapping[str, set[str]]) -> None:
         conflicts = Conflicts({name: self.footprints[name] for name in self.tests if name in self.footprints})
-        writers = defaultdict[str, set[str]](set)
-        for name in self.ran & self.footprints.keys():
-            for path in self.footprints[name].writes:
-                writers[path].add(name)
         waiting, groups_seen = list(found.reasons), set[int]()
         for name in waiting:
             group, test = self.group_of[name], self.tests[name]
@@ -102,12 +99,17 @@ class TurnPlan:
                 groups_seen.add(id(group))
                 is_whole = any(each.needs_sandbox(device.info) for each in group.tests for device in self.devices[name])
                 needed.update(each.name for each in group.tests if is_whole or each.name in self.ran)
-            if self.ran:  # what it wrote is undone, and what came after it must come after it again
-                others = {other for each in conflicts.of(name) for other in (each.writer, each.user)} & self.ran
-                needed.update(other for other in others if self.position[other] > self.position[name])
-                if name in self.ran and name in self.footprints:
-                    needed.update(*(writers[path] for path in self.footprints[name].writes))
+            if self.ran:
+                needed.update(self._disturbed_by_rerun(name, conflicts))
             for other in sorted(needed - found.reasons.keys()):
                 found.cached.pop(other, None)
                 found.reasons[other] = Reason("needed")
                 waiting.append(other)
+
+    def _disturbed_by_rerun(self, name: str, conflicts: Conflicts) -> Iterator[str]:
+        """Yield the tests that have run, and must follow this one again or lose their files when it is undone."""
+        for conflict in conflicts.of(name):
+            other = conflict.user if conflict.writer == name else conflict.writer
+            both_wrote = all(conflict.path in self.footprints[each].writes for each in (name, other))
+            if other in self.ran and (self.position[other] > self.position[name] or (both_wrote and name in self.ran)):
+                yield other

@@ -124,7 +124,8 @@ class View(InputStates):
         self._in_folder.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
 
     def _listing(self, folder: str) -> str:
-        laid, names = self._overlay.get(folder), self.names_in(folder)
+        laid = self._overlay.get(folder)
+        names = None if laid and os.path.islink(folder) else self.names_in(folder)
         if (laid.digest != FOLDER) if laid else names is None:
             return ABSENT
         changed = self._in_folder.get(folder, set())

@@ -78,7 +78,7 @@ def _events(call: bytes, arguments: bytes, result: bytes, paths: list[str]) -> I
     elif call.startswith(b"rename"):
         yield from (("F", path), ("N", paths[-1]))
     elif call.startswith(b"link"):
-        yield from (("R", path), ("M", paths[-1]), ("W", paths[-1]))
+        yield from (("R", path), ("H", path), ("M", paths[-1]), ("W", paths[-1]))
     else:
         letters = next((each for calls, each in _ON_SUCCESS.items() if calls.fullmatch(call)), None)
         yield from ((letter, path) for letter in letters or ("Q" if b"S_IFREG" in flags else "P"))
@@ -95,10 +95,10 @@ def _opened(path: str, flags: bytes, result: bytes) -> Iterator[Event]:
         return
     if b"O_EXCL" in flags:
         yield "M", path
-    if (opened := _DESCRIPTOR.match(result)) and os.path.basename(real := _unescaped(opened[1])) != os.path.basename(
-        path
-    ):
-        yield "K", path
+    if opened := _DESCRIPTOR.match(result):
+        folder, name = os.path.split(path)
+        if (real := _unescaped(opened[1])) != os.path.join(os.path.realpath(folder), name):
+            yield "K", path
         path = real
     yield "W" if is_emptied else "A" if b"O_APPEND" in flags and b"O_WRONLY" in flags else "I", path
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct, to_builtins
 
 from doit_cross.cmake.ctest_environment import parse_change
+from doit_cross.elf.closure import unversioned
 from doit_cross.executor.context import LIBRARY_PATH, BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import is_glob
@@ -117,7 +118,7 @@ class InputCollector:
         return all_inputs
 
     def is_hidden(self, path: str) -> bool:
-        return path in self.hidden or (".so" in path and os.path.realpath(path) in self.hidden)
+        return path in self.hidden or unversioned(path) in self.hidden
 
     def _collect(self, inputs: TestInputs, is_staged: bool) -> TestInputs:
         test = inputs.test
