@@ -49,10 +49,7 @@ def test_every_kind_of_change_among_the_sources_is_undone(tmp_path, verb, linkin
     (tmp_path / "work/soft").symlink_to("target")
     before = state(tmp_path)
     assert "left" not in checkout.doit(verb).output
-    after = state(tmp_path)
-    assert after.keys() == before.keys()
-    assert {path: after[path] for path in after if path.is_file()} == {p: before[p] for p in before if p.is_file()}
-    assert linking or after == before
+    assert state(tmp_path) == before
     assert checkout.doit(verb).tests_run == set()
     checkout.write({"work/tree/deep/more": ""})
     assert checkout.doit(verb).tests_run == {"careless"}

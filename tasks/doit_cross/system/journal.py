@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from doit_cross.system import ownership
-from doit_cross.system.digests import ABSENT
+from doit_cross.system.digests import ABSENT, FOLDER
 from doit_cross.system.file_state import LINK, UNKNOWN, FileState, ProjectPaths, all_below
 from doit_cross.system.files import changed_since, display_path, is_folder, is_within, remove
 from doit_cross.system.leftovers import NO_TEST, Leftover, Leftovers
@@ -47,6 +47,7 @@ class Journal:
         self._history: dict[str, list[Change]] = {}
         self._running: dict[str, dict[str, Change]] = {}
         """The changes of each test that has not ended."""
+        self._folder_mtimes: dict[str, int] = {}
         self._snapshot = Snapshot()
         self._saved_areas: set[tuple[str, bool]] = set()
         self._unannounced: dict[Writer, int] = {}
@@ -178,15 +179,22 @@ class Journal:
         needs_copy = not earlier or (earlier[-1].writer.is_script and not writer.is_script)
         if not self._paths.is_inside(path):
             self._apply(_Line(change=change or Change(path, writer, self._state(path))))
-        elif change or not needs_copy:
-            self._log(_Line(change=change or Change(path, writer, self._state(path))))
-        else:
-            self._log(_Line(change=self._saved(writer, path)))
+            return
+        change = change or (self._saved(writer, path) if needs_copy else Change(path, writer, self._state(path)))
+        change.folder_mtime_ns = self._first_mtime(os.path.dirname(path))
+        self._log(_Line(change=change))
+
+    def _first_mtime(self, folder: str) -> int:
+        """Return a folder's time from before any test changed what is in it."""
+        if folder not in self._folder_mtimes:
+            saved = self._snapshot.saved.get(folder)
+            self._folder_mtimes[folder] = (saved.before if saved else FileState.of(folder, None)).mtime_ns
+        return self._folder_mtimes[folder]
 
     def _saved(self, writer: Writer, path: str) -> Change:
         change = Change(path, writer, self._state(path))
-        with contextlib.suppress(OSError):
-            change.folder_mtime_ns = os.stat(os.path.dirname(path)).st_mtime_ns
+        if change.before.digest == FOLDER:
+            change.before = msgspec.structs.replace(change.before, mtime_ns=self._first_mtime(path))
         if change.before.is_file:
             is_users = not self._paths.is_in_build_folder(path)  # the state folder is only a cache
             folder = ownership.saved_folder(self._session) / _FOLDER if is_users else self._file.parent

@@ -44,9 +44,8 @@ class Undo:
         self._left: set[str] = set()
 
     def restore(self, changes: Collection[Change], *, keeps_new_files: bool = False) -> None:
-        """Undo these changes, which are in the order in which they were made. Name the paths that must stay."""
-        possible = list(filter(self._may_restore, changes))
-        by_path = sorted(possible, key=lambda change: change.path)
+        """Undo these changes, and name the paths that must stay."""
+        by_path = sorted(filter(self._may_restore, changes), key=lambda change: change.path)
         for change in by_path:
             if self._state(change).digest == FOLDER:
                 os.chmod(change.path, os.stat(change.path).st_mode | 0o700)
@@ -57,11 +56,9 @@ class Undo:
                 self._put_back(change)
             except OSError:
                 self._leave(change)
-        for change in reversed(possible):  # so that a folder ends with its earliest time
-            with contextlib.suppress(OSError):
-                _set_mtime(os.path.dirname(change.path), change.folder_mtime_ns)
         for change in reversed(by_path):
             with contextlib.suppress(OSError):
+                _set_mtime(os.path.dirname(change.path), change.folder_mtime_ns)
                 self._set_attributes(change)
         if self._left:
             names = summarize([display_path(path, self._session.root) for path in sorted(self._left)])
