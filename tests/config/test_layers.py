@@ -10,7 +10,7 @@ from doit_cross.model.errors import UsageError
 from doit_cross.model.options import Options
 from doit_cross.model.variant import Variant
 from doit_cross.reports.console import open_console
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 
 PHONE, BOARD = Variant("android", "armv7", "clang"), Variant("armlinux", "armv8", "gcc")
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from doit_cross.model.errors import Unavailable, UsageError
-from doit_cross.system.step_context import StepContext
+from doit_cross.state.step_context import StepContext
 from support.sources import Bench, git, link, sha256, tarball, texts
 
 V1 = {"same": "s", "changed": "1\n", "old/gone": "g"}

@@ -11,7 +11,7 @@ from doit_cross.model.errors import UsageError
 from doit_cross.plan.ci_entries import ci_entries
 from doit_cross.plan.planner import Planner
 from doit_cross.reports.console import open_console
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 from support.cli import Checkout
 
 NIGHTLY = """

@@ -15,9 +15,9 @@ from doit_cross.config.release import Upload
 from doit_cross.model.errors import Failed, Unavailable, UsageError
 from doit_cross.model.options import Options
 from doit_cross.reports.console import open_console
+from doit_cross.state.session import Session
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.upload import UploadStep
-from doit_cross.system.session import Session
-from doit_cross.system.step_context import StepContext
 from support.cli import Checkout, need
 
 STEM = "net-1.0+a-armlinux.armv8.gcc"

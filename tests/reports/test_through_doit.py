@@ -11,8 +11,8 @@ from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed
 from doit_cross.model.options import Options
 from doit_cross.reports.console import open_console
-from doit_cross.system import step_context
-from doit_cross.system.session import Session
+from doit_cross.state import step_context
+from doit_cross.state.session import Session
 from support.cli import Checkout, need
 
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

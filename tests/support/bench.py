@@ -16,7 +16,7 @@ from doit_cross.devices.base import Launch, SandboxSpec, StagedFile
 from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.model.options import Options
 from doit_cross.model.variant import Variant
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 from support.cli import need
 
 PROJECT = """cmake_minimum_required(VERSION 3.20)

@@ -13,9 +13,9 @@ from pathlib import Path
 from doit_cross.config.decoding import decode, normalise
 from doit_cross.config.fetching import Downloads, Fetch
 from doit_cross.model.options import Options
+from doit_cross.state.session import Session
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.fetch import FetchStep
-from doit_cross.system.session import Session
-from doit_cross.system.step_context import StepContext
 
 
 def sha256(content):

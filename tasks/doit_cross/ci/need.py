@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from doit_cross.config.ci import Ci
 from doit_cross.model.errors import UsageError
+from doit_cross.state.signature import summarize
 from doit_cross.system.processes import capture
-from doit_cross.system.signature import summarize
 
 
 class Answer(NamedTuple):

@@ -104,9 +104,9 @@ def _policy(arguments: argparse.Namespace) -> Policy:
 def _configuration(root: Path) -> tuple[Settings, "Machine"]:
     """Return the settings of the project in this folder, if there is one, for its waivers and its NDK."""
     from doit_cross.config.project import Project
-    from doit_cross.system.digests import Digests
-    from doit_cross.system.machine import ThisMachine
-    from doit_cross.system.store import STATE_FOLDER, Store
+    from doit_cross.state.digests import Digests
+    from doit_cross.state.machine import ThisMachine
+    from doit_cross.state.store import STATE_FOLDER, Store
 
     store = Store(root / STATE_FOLDER, lambda _: None, read_only=True)
     machine = ThisMachine(root, store, Digests(store), placeholders=True)

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from doit_cross.config.resolved import Build
 from doit_cross.model.errors import Unavailable
+from doit_cross.state.session import Session
 from doit_cross.system.files import display_path
 from doit_cross.system.processes import Captured, capture
 from doit_cross.system.secrets import redact
-from doit_cross.system.session import Session
 from doit_cross.system.version_control import HOOK_VARIABLES
 
 _CHECKOUT = re.compile(r"^checkout: moving from \S+ to (\S+)$", re.MULTILINE)

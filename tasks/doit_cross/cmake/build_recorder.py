@@ -19,7 +19,7 @@ from doit_cross.observe.inputs import (
 )
 from doit_cross.observe.logs import LogReader, ObservedJob
 from doit_cross.observe.watcher import Watcher
-from doit_cross.system.digests import ABSENT
+from doit_cross.state.digests import ABSENT
 from doit_cross.system.files import display_path
 
 _SEARCH_PATH = VARIABLE + "PATH"

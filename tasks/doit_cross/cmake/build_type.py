@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from doit_cross.cmake.codemodel import CodeModel, load_codemodel
 from doit_cross.config.resolved import Build
+from doit_cross.state.store import Store
 from doit_cross.system.files import is_within
-from doit_cross.system.store import Store
 
 BUILD_TYPE = "CMAKE_BUILD_TYPE"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from doit_cross.model.errors import Unavailable
-from doit_cross.system.store import Store
+from doit_cross.state.store import Store
 
 KIND, GENERATED = "trees", "generated"
 

@@ -24,10 +24,10 @@ from doit_cross.model.command import Command
 from doit_cross.observe.inputs import CONTENT, EXISTENCE, LISTING, PATH_KINDS
 from doit_cross.observe.logs import LogReader, ObservedJob
 from doit_cross.observe.watcher import Watcher
+from doit_cross.state.ownership import report_left_files
+from doit_cross.state.session import Session
+from doit_cross.state.store import file_name
 from doit_cross.system.files import display_path, is_within, resolve
-from doit_cross.system.ownership import report_left_files
-from doit_cross.system.session import Session
-from doit_cross.system.store import file_name
 
 _CMAKES_TEMPORARY = re.compile(r"\.tmp[0-9a-f]{0,5}$")
 _ASKS_SIZE_OR_TIME = re.compile(rb"(?i)\bfile\s*\(\s*(SIZE|TIMESTAMP)\b|\bIS_NEWER_THAN\b")

@@ -9,9 +9,9 @@ from doit_cross.cmake.branches import Branch, Servers
 from doit_cross.cmake.inventory import Inventory, is_hidden_from_listings
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import InputStates
+from doit_cross.state.session import Session
+from doit_cross.state.signature import differences
 from doit_cross.system.files import display_path, is_within
-from doit_cross.system.session import Session
-from doit_cross.system.signature import differences
 
 KIND = "configured"
 

@@ -27,12 +27,12 @@ from doit_cross.model.errors import Failed
 from doit_cross.observe.inputs import CHANGED_IN_USE, CONTENT, InputStates
 from doit_cross.observe.logs import LogReader
 from doit_cross.observe.watcher import Watcher
-from doit_cross.system.digests import ABSENT, StatKey, stat_key
+from doit_cross.state.digests import ABSENT, StatKey, stat_key
+from doit_cross.state.ownership import report_left_files
+from doit_cross.state.session import Session
+from doit_cross.state.signature import differences, fingerprint
+from doit_cross.state.store import Store
 from doit_cross.system.files import display_path, resolve
-from doit_cross.system.ownership import report_left_files
-from doit_cross.system.session import Session
-from doit_cross.system.signature import differences, fingerprint
-from doit_cross.system.store import Store
 from doit_cross.system.version_control import committed
 
 _SNAPSHOTS, _GRAPHS = "snapshots", "graphs"

@@ -20,10 +20,10 @@ from doit_cross.cmake.defaults import EMULATOR_FILE, quoted
 from doit_cross.cmake.discovery_hook import discovery_hook
 from doit_cross.config.resolved import Build
 from doit_cross.observe.footprint import View
+from doit_cross.state.session import Session
+from doit_cross.state.store import file_name
 from doit_cross.system.files import remove, write_atomically
 from doit_cross.system.locks import locked
-from doit_cross.system.session import Session
-from doit_cross.system.store import file_name
 
 KIND = "ctest"
 _LIST = "CTestTestfile.cmake"

@@ -17,10 +17,10 @@ from doit_cross.observe.footprint import View
 from doit_cross.observe.inputs import CONTENT, IMPLICIT_VARIABLES, WITHHELD
 from doit_cross.observe.logs import LogReader
 from doit_cross.observe.watcher import Watcher
+from doit_cross.state.ownership import remove_if_ours
+from doit_cross.state.session import Session
 from doit_cross.system.files import display_path, is_within, remove
-from doit_cross.system.ownership import remove_if_ours
 from doit_cross.system.processes import Captured, capture
-from doit_cross.system.session import Session
 
 _CASE_LISTS = "ctest-case-lists"
 

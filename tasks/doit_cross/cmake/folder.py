@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
+from doit_cross.state.ownership import SAVED_FOLDER
+from doit_cross.state.store import STATE_FOLDER
 from doit_cross.system.files import StrPath, is_within, write_if_changed
-from doit_cross.system.ownership import SAVED_FOLDER
-from doit_cross.system.store import STATE_FOLDER
 
 MARKER_FILE = ".doit-cross-build"
 COMPILE_COMMANDS = "compile_commands.json"

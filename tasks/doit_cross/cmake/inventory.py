@@ -9,13 +9,13 @@ from pathlib import Path
 from doit_cross.cmake.folder import MARKER_FILE, contents, is_generated_folder, was_made_by_us
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import CMAKE_RECORDS
-from doit_cross.system import ownership
+from doit_cross.state import ownership
+from doit_cross.state.leftovers import Leftovers
+from doit_cross.state.made_files import MadeFiles
+from doit_cross.state.ownership import NOT_MADE, Claim
+from doit_cross.state.session import Session
+from doit_cross.state.store import STATE_FOLDER, Store
 from doit_cross.system.files import changed_since, is_within, remove, resolve
-from doit_cross.system.leftovers import Leftovers
-from doit_cross.system.made_files import MadeFiles
-from doit_cross.system.ownership import NOT_MADE, Claim
-from doit_cross.system.session import Session
-from doit_cross.system.store import STATE_FOLDER, Store
 from doit_cross.system.version_control import has_own_commits
 
 _BOOKKEEPING = re.compile(

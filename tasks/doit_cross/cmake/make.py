@@ -9,8 +9,8 @@ from pathlib import Path
 from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.rules import Rule, StatusLine, absolute, reachable, target_folders
 from doit_cross.observe.watcher import RULE_VARIABLE
+from doit_cross.state.signature import fingerprint
 from doit_cross.system.files import write_if_changed
-from doit_cross.system.signature import fingerprint
 
 PROGRAM = "make"
 PACKAGE = "make"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.rules import Rule, StatusLine, absolute, reachable, target_folders
-from doit_cross.system.signature import fingerprint
+from doit_cross.state.signature import fingerprint
 
 PROGRAM = "ninja"
 PACKAGE = "ninja-build"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from doit_cross.config.resolved import Build
 from doit_cross.model.errors import Unavailable, UsageError, did_you_mean
+from doit_cross.state.session import Session
 from doit_cross.system.processes import capture
-from doit_cross.system.session import Session
 
 _FILES = ("CMakePresets.json", "CMakeUserPresets.json")
 _CHOOSES_TARGET = ("CMAKE_TOOLCHAIN_FILE", "CMAKE_SYSTEM_NAME")

@@ -9,9 +9,9 @@ from doit_cross.cmake.configured import load_configure_record
 from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import CONTENT
+from doit_cross.state.ownership import Claim
+from doit_cross.state.session import Session
 from doit_cross.system.files import display_path, resolve
-from doit_cross.system.ownership import Claim
-from doit_cross.system.session import Session
 
 
 class RuleCleaner:

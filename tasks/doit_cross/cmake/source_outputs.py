@@ -13,11 +13,11 @@ from doit_cross.cmake.build_graph import Snapshot
 from doit_cross.cmake.configured import ConfigureRecord, load_configure_record, save_configure_record
 from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.resolved import Build
+from doit_cross.state.ownership import NOT_MADE, protecting
+from doit_cross.state.session import Session
+from doit_cross.state.store import file_name
 from doit_cross.system.files import display_path, remove, resolve
 from doit_cross.system.locks import locked
-from doit_cross.system.ownership import NOT_MADE, protecting
-from doit_cross.system.session import Session
-from doit_cross.system.store import file_name
 
 _LOCK = "generated-sources.lock"
 _SEEN = ("facts", "configuring-writes-sources")

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from doit_cross.config.section import Defines, Section
-from doit_cross.system.store import file_name
+from doit_cross.state.store import file_name
 
 
 class Cmake(Section, frozen=True, kw_only=True):

@@ -13,7 +13,7 @@ from typing import Literal, Protocol, cast
 from msgspec import Struct
 
 from doit_cross.model.device import DeviceInfo, Requirement
-from doit_cross.system.digests import EXECUTABLE_MARK, FOLDER, content_hash
+from doit_cross.state.digests import EXECUTABLE_MARK, FOLDER, content_hash
 from doit_cross.system.processes import check_cancelled
 
 CHUNK = 1 << 18

@@ -8,8 +8,8 @@ from doit_cross.config.resolved import Build
 from doit_cross.devices.compiler import variant_compiler
 from doit_cross.model.errors import Unavailable
 from doit_cross.observe.watcher import SOURCES
-from doit_cross.system.c_programs import LIBRARY, built_once
-from doit_cross.system.session import Session
+from doit_cross.state.c_programs import LIBRARY, built_once
+from doit_cross.state.session import Session
 
 _NATIVE = Path(__file__).parents[1] / "executor/launcher/native"
 

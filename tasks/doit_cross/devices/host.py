@@ -21,9 +21,9 @@ from doit_cross.devices.base import Launch, ProcessExit, SandboxSpec, mode_of, r
 from doit_cross.devices.matching import unmet_requirements
 from doit_cross.model.device import DeviceInfo, Requirement
 from doit_cross.model.errors import Unavailable, UsageError
+from doit_cross.state.session import Session
 from doit_cross.system.files import remove
 from doit_cross.system.processes import check_cancelled, core_count, signal_group, spawn
-from doit_cross.system.session import Session
 from doit_cross.transports.description import INTERPRETERS, cpu_features, identity
 
 _DYING_SECONDS = 2

@@ -13,7 +13,7 @@ from doit_cross.config.resolved import Build
 from doit_cross.devices.base import Device
 from doit_cross.model.device import invalid_device, is_this_host
 from doit_cross.model.errors import DeviceLost, UsageError
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 
 if TYPE_CHECKING:
     from doit_cross.devices.remote.device import RemoteDevice

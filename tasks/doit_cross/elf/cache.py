@@ -8,10 +8,10 @@ import re
 from typing import Generic, TypeVar
 
 from doit_cross.elf.binary import MAGIC, Binary, read_binary, string_ranges
-from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL
+from doit_cross.state.digests import ABSENT, FOLDER, SPECIAL
+from doit_cross.state.session import Session
+from doit_cross.state.store import Store
 from doit_cross.system.files import display_path
-from doit_cross.system.session import Session
-from doit_cross.system.store import Store
 
 T = TypeVar("T")
 _KIND = "binaries"

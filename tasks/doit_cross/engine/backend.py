@@ -7,8 +7,8 @@ from typing import Any
 
 from doit.dependency import FileChangedChecker
 
-from doit_cross.system.digests import Digests
-from doit_cross.system.store import Store
+from doit_cross.state.digests import Digests
+from doit_cross.state.store import Store
 
 NAME = "doit-cross"
 _KIND = "tasks"

@@ -12,8 +12,8 @@ from doit_cross.engine.step_index import StepIndex
 from doit_cross.engine.tasks import StepTask
 from doit_cross.model.options import Options
 from doit_cross.plan.planner import Planner
+from doit_cross.state.session import Session
 from doit_cross.system.files import resolve
-from doit_cross.system.session import Session
 
 
 class _CleanupCommand(CrossCommand):

@@ -22,11 +22,11 @@ from doit_cross.model.options import Options
 from doit_cross.plan.planner import Planner
 from doit_cross.reports.console import open_console
 from doit_cross.reports.text import complain
+from doit_cross.state.journal import recover
+from doit_cross.state.session import Session
 from doit_cross.system.files import remove, write_if_changed
-from doit_cross.system.journal import recover
 from doit_cross.system.locks import locked
 from doit_cross.system.processes import start_watchdog, stop_watchdog
-from doit_cross.system.session import Session
 
 _RUNNING_IN = "DOIT_CROSS_RUNNING_IN"
 

@@ -18,7 +18,7 @@ from doit_cross.engine.tasks import StepTask, VerbTask
 from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.model.results import StepResult
 from doit_cross.plan.planner import Planner
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 
 _REPEATED_FLAGS = (
     "preset", "define", "test_name", "tests", "label", "device", "arm_port", "adb_port_number", "offline", "repeat",

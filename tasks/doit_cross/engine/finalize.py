@@ -16,8 +16,8 @@ from doit_cross.model.options import Options
 from doit_cross.model.results import Summary
 from doit_cross.reports import write_reports
 from doit_cross.reports.console import open_console
-from doit_cross.system.session import Session
-from doit_cross.system.step_context import StepContext
+from doit_cross.state.session import Session
+from doit_cross.state.step_context import StepContext
 
 
 class Finalizer:

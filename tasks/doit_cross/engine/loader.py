@@ -15,8 +15,8 @@ from doit.task import Task
 
 from doit_cross.engine import backend
 from doit_cross.model.errors import CrossError, UsageError
+from doit_cross.state.store import STATE_FOLDER
 from doit_cross.system.encoding import restart_in_utf8
-from doit_cross.system.store import STATE_FOLDER
 
 T = TypeVar("T")
 DEFAULT_VERB = "test_arm"

@@ -13,8 +13,8 @@ from doit_cross.model.errors import UsageError, did_you_mean
 from doit_cross.model.results import StepResult
 from doit_cross.plan.planner import Plan, Planner
 from doit_cross.reports.text import one_line
+from doit_cross.state.session import Session
 from doit_cross.steps.style import StyleStep
-from doit_cross.system.session import Session
 
 
 def check(name: str, planner: Planner, session: Session) -> int:

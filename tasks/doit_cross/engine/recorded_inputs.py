@@ -8,9 +8,9 @@ from doit_cross.cmake.content_tracker import load_snapshot
 from doit_cross.cmake.inventory import is_hidden_from_listings
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import CONTENT, PATH_KINDS, InputStates
+from doit_cross.state.leftovers import Leftovers
+from doit_cross.state.session import Session
 from doit_cross.system.files import is_within
-from doit_cross.system.leftovers import Leftovers
-from doit_cross.system.session import Session
 
 
 class Reading(NamedTuple):

@@ -14,11 +14,11 @@ from doit_cross.engine.task_graph import TaskGraph
 from doit_cross.engine.tasks import StepTask, explain, mark_failed
 from doit_cross.model.errors import CrossError, UsageError
 from doit_cross.model.results import StepResult, Summary
+from doit_cross.state.session import Session
+from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import display_path, write_atomically
 from doit_cross.system.processes import cancelled
 from doit_cross.system.secrets import redact
-from doit_cross.system.session import Session
-from doit_cross.system.step_context import StepContext
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 

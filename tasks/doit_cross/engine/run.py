@@ -20,7 +20,7 @@ from doit_cross.model.errors import UsageError, did_you_mean
 from doit_cross.model.options import Options
 from doit_cross.plan.planner import Planner
 from doit_cross.plan.verbs import CHECKS, QUERIES
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 
 
 class Run(CrossCommand, cmd_run.Run):

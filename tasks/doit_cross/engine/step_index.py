@@ -16,11 +16,11 @@ from doit_cross.model.errors import CrossError, UsageError
 from doit_cross.model.variant import Variant
 from doit_cross.plan.planner import Plan, Planner
 from doit_cross.plan.variants import AXES, matrix, never_supported, parse_variant
+from doit_cross.state.session import Session
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.fetch import FetchStep
 from doit_cross.system.files import display_path, is_within, resolve
 from doit_cross.system.folders import DIST
-from doit_cross.system.session import Session
-from doit_cross.system.step_context import StepContext
 
 
 class StepIndex:

@@ -17,10 +17,10 @@ from doit_cross.model.options import Options
 from doit_cross.plan.planner import Planner
 from doit_cross.plan.verbs import CHECKS, QUERIES, help_lines
 from doit_cross.reports.console import open_console
+from doit_cross.state.session import Session
 from doit_cross.steps.configure import ConfigureStep
 from doit_cross.steps.gen_code import GenCodeStep
 from doit_cross.system.files import display_path, resolve
-from doit_cross.system.session import Session
 from doit_cross.system.text_files import read_list
 
 _DOITS_COMMANDS = ("list", "info", "clean", "forget", "help")

@@ -15,12 +15,12 @@ from doit_cross.engine.backend import Backend
 from doit_cross.engine.user_inputs import FileState, edited_by_others, file_states
 from doit_cross.model.errors import CrossError, Unavailable, UsageError, explained
 from doit_cross.model.results import StepResult
+from doit_cross.state.session import Session
+from doit_cross.state.signature import fingerprint, summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep, Step, StepSignature, reasons_to_run, run_and_sign, sign
 from doit_cross.system.files import display_path, write_atomically
 from doit_cross.system.secrets import redact
-from doit_cross.system.session import Session
-from doit_cross.system.signature import fingerprint, summarize
-from doit_cross.system.step_context import StepContext
 
 _CHANGED_WHILE_RUNNING = "changed while running:"
 

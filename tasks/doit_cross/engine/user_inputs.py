@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from doit_cross.system.digests import Digests
+from doit_cross.state.digests import Digests
 
 
 class FileState(NamedTuple):

@@ -19,10 +19,10 @@ from doit_cross.engine.command import CrossCommand
 from doit_cross.engine.command_line import ParsedArgs
 from doit_cross.engine.recorded_inputs import Reading, RecordedInputs
 from doit_cross.model.options import Options
+from doit_cross.state.session import Session
+from doit_cross.state.signature import summarize
 from doit_cross.system.files import display_path, is_within
 from doit_cross.system.folders import DIST
-from doit_cross.system.session import Session
-from doit_cross.system.signature import summarize
 
 _Batch = set[tuple[watchfiles.Change, str]]
 _BATCHES_PER_POLL = 10

@@ -18,10 +18,10 @@ from doit_cross.executor.inputs.path_map import PathMapper
 from doit_cross.executor.results import results_archive
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import UsageError
-from doit_cross.system.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
-from doit_cross.system.file_state import ProjectPaths
+from doit_cross.state.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
+from doit_cross.state.file_state import ProjectPaths
+from doit_cross.state.session import Session
 from doit_cross.system.files import display_path, is_within
-from doit_cross.system.session import Session
 from doit_cross.toolchains import toolchain_for
 
 LIBRARY_PATH = "LD_LIBRARY_PATH"

@@ -11,7 +11,7 @@ from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.executor.context import BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.model.errors import CrossError, Unavailable, UsageError
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 from doit_cross.toolchains import toolchain_for
 
 _REMEDY = "attach a device that fits, or choose another variant: doit devices lists what each can run"

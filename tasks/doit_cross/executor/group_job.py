@@ -16,7 +16,7 @@ from doit_cross.executor.outcome import Outcome, TooManyFailures, not_run, of_al
 from doit_cross.executor.watch import JournalServer
 from doit_cross.model.errors import CrossError, Unavailable
 from doit_cross.model.results import FAILURES
-from doit_cross.system.leftovers import Leftovers
+from doit_cross.state.leftovers import Leftovers
 
 _MOST_EDITS = 3
 

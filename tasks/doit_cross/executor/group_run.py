@@ -25,8 +25,8 @@ from doit_cross.executor.verdict import Verdict
 from doit_cross.executor.watch import JournalServer, TestWatch
 from doit_cross.model.errors import Cancelled, CrossError, DeviceLost, Failed, Unavailable
 from doit_cross.model.results import DEVICE_LOG, FAILURES, TestResult
+from doit_cross.state.leftovers import NO_TEST, Leftovers
 from doit_cross.system.files import display_path, is_within
-from doit_cross.system.leftovers import NO_TEST, Leftovers
 from doit_cross.system.secrets import redact
 
 

@@ -6,8 +6,8 @@ from doit_cross.executor.attempt import Attempt, Staged
 from doit_cross.executor.context import SOURCE_SUFFIXES, BuildContext
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.places import DevicePlace
+from doit_cross.state.leftovers import Leftovers
 from doit_cross.system.files import display_path
-from doit_cross.system.leftovers import Leftovers
 
 
 def hint(staged: Staged, last: Attempt, follows: set[str]) -> str:

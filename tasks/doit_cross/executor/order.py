@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from doit_cross.observe.footprint import FILE_KINDS, Footprint, View
 from doit_cross.observe.inputs import LISTING, WRITABLE
-from doit_cross.system.digests import ABSENT, FOLDER
-from doit_cross.system.file_state import LINK
+from doit_cross.state.digests import ABSENT, FOLDER
+from doit_cross.state.file_state import LINK
 
 
 class Conflict(NamedTuple):

@@ -10,9 +10,9 @@ from doit_cross.config.resolved import Build, Suite
 from doit_cross.executor.cache.pass_store import CachedPass
 from doit_cross.model.errors import CrossError, Failed
 from doit_cross.model.results import FAILURES, WORST_FIRST, TestResult, TestStatus
+from doit_cross.state.session import Session
+from doit_cross.state.store import file_name
 from doit_cross.system.files import display_path
-from doit_cross.system.session import Session
-from doit_cross.system.store import file_name
 
 
 class Outcome(NamedTuple):

@@ -13,8 +13,8 @@ from doit_cross.cmake.ctest_regex import RegexPiece
 from doit_cross.executor.discovery.spec import PassCriteria
 from doit_cross.executor.frameworks import FrameworkReport
 from doit_cross.model.results import CaseResult
+from doit_cross.state.step_context import MAX_LOG_BYTES
 from doit_cross.system.secrets import redact_bytes
-from doit_cross.system.step_context import MAX_LOG_BYTES
 
 WINDOW = 4 << 20
 """Output up to this size is searched whole. Longer output is searched in windows that overlap by a quarter."""

@@ -28,8 +28,8 @@ from doit_cross.executor.watch import TestWatch
 from doit_cross.model.device import DeviceInfo
 from doit_cross.observe.inputs import WITHHELD
 from doit_cross.observe.watcher import FIRST_PROGRAM, HostTools
-from doit_cross.system.c_programs import plain_path
-from doit_cross.system.session import Session
+from doit_cross.state.c_programs import plain_path
+from doit_cross.state.session import Session
 
 if TYPE_CHECKING:
     from doit_cross.executor.launcher.shared_files import SharedFiles

@@ -31,11 +31,11 @@ from doit_cross.executor.launcher.shared_files import SharedFiles
 from doit_cross.executor.places import DevicePlace, HostPlace
 from doit_cross.executor.results import collecting, pull_results, read_results
 from doit_cross.model.errors import Failed, Unavailable, UsageError, did_you_mean
-from doit_cross.system.c_programs import INSTALL_COMPILER
+from doit_cross.state.c_programs import INSTALL_COMPILER
+from doit_cross.state.session import Session
 from doit_cross.system.files import is_within
 from doit_cross.system.processes import passing_on_signals, signal_group, spawn
 from doit_cross.system.secrets import redact
-from doit_cross.system.session import Session
 
 _MOST_OUTPUT = 16 << 20
 _POLL_SECONDS = 0.05

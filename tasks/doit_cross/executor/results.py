@@ -10,9 +10,9 @@ from pathlib import Path
 
 from doit_cross.config.resolved import Build
 from doit_cross.devices.base import GrowingSandbox, SandboxSpec
+from doit_cross.state.session import Session
+from doit_cross.state.store import file_name
 from doit_cross.system.files import remove, walk
-from doit_cross.system.session import Session
-from doit_cross.system.store import file_name
 
 RESULTS_FOLDER = "results"
 """Their place in a sandbox on a phone or board."""

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from doit_cross.devices.base import Device, SourceChanged, remote_of
 from doit_cross.executor.job_queue import Job, JobQueue
 from doit_cross.model.errors import Cancelled, CrossError, DeviceLost, Unavailable
+from doit_cross.state.session import Session
 from doit_cross.system.processes import cancelled, pause
-from doit_cross.system.session import Session
 
 _MOST_LOSSES = 3
 _LARGEST_BATCH = 16

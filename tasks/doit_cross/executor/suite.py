@@ -26,7 +26,7 @@ from doit_cross.executor.outcome import Outcome, cached_outcome, not_run, result
 from doit_cross.executor.turn_plan import TurnPlan
 from doit_cross.model.errors import Cancelled, CrossError, Failed, Unavailable
 from doit_cross.model.results import FAILURES, TestResult
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 
 if TYPE_CHECKING:  # a run with nothing to do needs neither
     from doit_cross.executor.group_job import GroupJob

@@ -20,11 +20,11 @@ from doit_cross.executor.watch import JournalServer
 from doit_cross.model.errors import Cancelled, CrossError
 from doit_cross.observe.footprint import Footprint
 from doit_cross.observe.watcher import HostTools
-from doit_cross.system.journal import Journal
-from doit_cross.system.leftovers import Leftovers, tests_lock
+from doit_cross.state.journal import Journal
+from doit_cross.state.leftovers import Leftovers, tests_lock
+from doit_cross.state.signature import summarize
 from doit_cross.system.locks import try_lock
 from doit_cross.system.processes import pause
-from doit_cross.system.signature import summarize
 
 if TYPE_CHECKING:
     from doit_cross.executor.suite import SuiteRun

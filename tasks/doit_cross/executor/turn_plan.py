@@ -10,9 +10,9 @@ from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
 from doit_cross.executor.discovery.groups import TestGroup, joined
 from doit_cross.executor.order import Conflicts, Providers
 from doit_cross.observe.footprint import Footprint, View
-from doit_cross.system.digests import ABSENT
-from doit_cross.system.file_state import FileState
-from doit_cross.system.leftovers import Leftovers
+from doit_cross.state.digests import ABSENT
+from doit_cross.state.file_state import FileState
+from doit_cross.state.leftovers import Leftovers
 
 
 class TurnPlan:

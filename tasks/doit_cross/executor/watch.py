@@ -15,11 +15,11 @@ from doit_cross.observe.footprint import Footprint, FootprintReader, View
 from doit_cross.observe.inputs import CONTENT, ENVIRONMENT, IMPLICIT_VARIABLES, VARIABLE
 from doit_cross.observe.logs import LogReader, ObservedJob
 from doit_cross.observe.watcher import Watcher
-from doit_cross.system.digests import ABSENT
-from doit_cross.system.file_state import UNKNOWN, FileState
+from doit_cross.state.digests import ABSENT
+from doit_cross.state.file_state import UNKNOWN, FileState
+from doit_cross.state.journal import Journal
+from doit_cross.state.undo import Change, Writer
 from doit_cross.system.files import display_path, remove
-from doit_cross.system.journal import Journal
-from doit_cross.system.undo import Change, Writer
 
 _LONGEST_SOCKET_FOLDER = 60
 _LARGEST_REQUEST = 1 << 15

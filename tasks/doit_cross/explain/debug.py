@@ -17,8 +17,8 @@ from doit_cross.elf.binary import read_binary
 from doit_cross.explain.staged_test import StagedTest, staged_test
 from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.observe.watcher import FIRST_PROGRAM
+from doit_cross.state.session import Session
 from doit_cross.system.processes import pause, spawn
-from doit_cross.system.session import Session
 from doit_cross.toolchains import Toolchain, toolchain_for
 from doit_cross.transports import adb_server
 from doit_cross.transports.ssh import SshTransport

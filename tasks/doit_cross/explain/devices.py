@@ -15,7 +15,7 @@ from doit_cross.explain.checklist import Check, exit_code, failed, say, say_row
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import CrossError, Unavailable
 from doit_cross.model.variant import ABIS, Variant
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 from doit_cross.toolchains import Toolchain
 from doit_cross.toolchains.linux import armlinux_toolchain
 

@@ -16,11 +16,11 @@ from doit_cross.explain.system import system_information
 from doit_cross.model.errors import CrossError, UsageError
 from doit_cross.observe.watcher import HostTools
 from doit_cross.reports.text import counted
+from doit_cross.state.machine import ThisMachine
+from doit_cross.state.session import Session
 from doit_cross.steps.configure import required_programs
 from doit_cross.system.android_sdk import sdk_folders, sdk_program
 from doit_cross.system.files import display_path, is_within, resolve
-from doit_cross.system.machine import ThisMachine
-from doit_cross.system.session import Session
 from doit_cross.toolchains import toolchain_for
 from doit_cross.toolchains.launchers import launcher_for, servers_of
 from doit_cross.transports import emulator

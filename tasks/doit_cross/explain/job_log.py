@@ -8,9 +8,9 @@ from doit_cross.config.resolved import Build
 from doit_cross.explain.system import system_information
 from doit_cross.model.errors import CrossError
 from doit_cross.reports.text import size
+from doit_cross.state.session import Session
 from doit_cross.steps.configure import required_programs
 from doit_cross.system.files import display_path
-from doit_cross.system.session import Session
 
 
 def _system(session: Session, builds: Sequence[Build]) -> Iterator[str]:

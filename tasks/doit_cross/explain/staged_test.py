@@ -18,8 +18,8 @@ from doit_cross.executor.turn import real_folders
 from doit_cross.executor.turn_plan import TurnPlan
 from doit_cross.executor.watch import TestWatch
 from doit_cross.model.errors import Failed, UsageError
-from doit_cross.system.session import Session
-from doit_cross.system.signature import summarize
+from doit_cross.state.session import Session
+from doit_cross.state.signature import summarize
 
 
 class StagedTest(NamedTuple):

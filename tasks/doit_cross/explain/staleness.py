@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from doit_cross.system.signature import summarize
+from doit_cross.state.signature import summarize
 
 
 class Status(Struct, frozen=True):

@@ -14,7 +14,7 @@ from doit_cross.fetching.pins import known_version, pin, stated_version
 from doit_cross.fetching.tags import is_version, newest_release
 from doit_cross.fetching.urls import local_path, public
 from doit_cross.model.errors import Unavailable, UsageError
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 from doit_cross.system.text_files import read_text, rewrite_text
 
 _ONE_VARIABLE = re.compile(r"([^{}]*)\{var:([^{}]+)\}([^{}]*)")

@@ -11,12 +11,12 @@ import msgspec
 
 from doit_cross.fetching.file_digests import MARKER_PREFIX, FileDigests, current_digests, leaves, markers, scan
 from doit_cross.model.errors import Unavailable
-from doit_cross.system import ownership
-from doit_cross.system.digests import ABSENT, FOLDER, Digests
+from doit_cross.state import ownership
+from doit_cross.state.digests import ABSENT, FOLDER, Digests
+from doit_cross.state.session import Session
+from doit_cross.state.signature import summarize
+from doit_cross.state.store import file_name
 from doit_cross.system.files import display_path, is_within, remove, resolve
-from doit_cross.system.session import Session
-from doit_cross.system.signature import summarize
-from doit_cross.system.store import file_name
 
 
 class FetchMarker(msgspec.Struct, frozen=True, kw_only=True):

@@ -8,11 +8,11 @@ from pathlib import Path
 import requests
 
 from doit_cross.config.fetching import Downloads
+from doit_cross.fetching.http_client import REQUEST_ERRORS, HttpClient, IncompleteBody
 from doit_cross.model.console import Progress
 from doit_cross.model.errors import Unavailable
-from doit_cross.system.http_client import REQUEST_ERRORS, HttpClient, IncompleteBody
+from doit_cross.state.step_context import StepContext
 from doit_cross.system.processes import check_cancelled
-from doit_cross.system.step_context import StepContext
 
 
 class Transfer:

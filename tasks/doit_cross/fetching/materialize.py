@@ -9,9 +9,9 @@ from doit_cross.fetching.git import try_git
 from doit_cross.fetching.repositories import Repository
 from doit_cross.fetching.urls import base_name, public
 from doit_cross.model.errors import Unavailable, UsageError
+from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import resolve
 from doit_cross.system.processes import capture
-from doit_cross.system.step_context import StepContext
 
 
 def materialize(source: Fetch, version: str, staged: Path, downloads: Downloads, context: StepContext) -> str:

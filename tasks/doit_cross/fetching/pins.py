@@ -11,9 +11,9 @@ from doit_cross.config.settings import Settings
 from doit_cross.fetching.file_digests import is_foreign
 from doit_cross.fetching.urls import public
 from doit_cross.model.errors import Unavailable, UsageError
+from doit_cross.state.store import STATE_FOLDER
 from doit_cross.system.files import resolve, write_if_changed
 from doit_cross.system.locks import locked
-from doit_cross.system.store import STATE_FOLDER
 from doit_cross.system.text_files import read_text
 
 LOCK_FILE = "doit-cross.lock"

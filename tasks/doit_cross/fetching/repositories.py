@@ -11,10 +11,10 @@ from doit_cross.fetching.file_digests import MARKER_PREFIX
 from doit_cross.fetching.git import BARE, declared_submodules, error_text, git, gitlinks, try_git, try_remote_git
 from doit_cross.fetching.urls import local_path, public, without_user
 from doit_cross.model.errors import Unavailable
+from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import remove
 from doit_cross.system.processes import Captured
 from doit_cross.system.secrets import redact
-from doit_cross.system.step_context import StepContext
 
 _INCOMING = "refs/incoming"
 _FETCH = ("-c", "gc.auto=0", "-c", "maintenance.auto=false", "fetch", "--quiet", "--no-tags", "--no-write-fetch-head")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from doit_cross.fetching.file_digests import markers
 from doit_cross.fetching.git import declared_submodules, gitlinks, try_git
+from doit_cross.state.session import Session
 from doit_cross.system.files import display_path, is_within
-from doit_cross.system.session import Session
 
 _PATH = re.compile(r'^[ \t]*path[ \t]*=[ \t]*(?:"([^"\n]*)"|([^#;\n]*))', re.MULTILINE | re.IGNORECASE)
 

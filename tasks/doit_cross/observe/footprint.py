@@ -12,13 +12,13 @@ from doit_cross.observe import inputs
 from doit_cross.observe.inputs import CODE, CONTENT, EXISTENCE, LINK, LISTING, MODE, WRITABLE, InputStates
 from doit_cross.observe.logs import ObservedJob
 from doit_cross.observe.paths import PathNames
-from doit_cross.system import file_state
-from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL
-from doit_cross.system.file_state import UNKNOWN, FileState, ProjectPaths
+from doit_cross.state import file_state
+from doit_cross.state.digests import ABSENT, FOLDER, SPECIAL
+from doit_cross.state.file_state import UNKNOWN, FileState, ProjectPaths
+from doit_cross.state.leftovers import Leftovers
+from doit_cross.state.session import Session
+from doit_cross.state.undo import Change
 from doit_cross.system.files import changed_since, display_path, is_within
-from doit_cross.system.leftovers import Leftovers
-from doit_cross.system.session import Session
-from doit_cross.system.undo import Change
 
 FILE_KINDS = CONTENT + CODE + EXISTENCE + LINK + LISTING + MODE + WRITABLE
 _NOT_LISTED = re.compile(r"\.(git|hg|svn|ninja_.*|doit-cross.*)|__pycache__")

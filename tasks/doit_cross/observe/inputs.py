@@ -10,13 +10,13 @@ import shutil
 import stat
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from doit_cross.system.digests import ABSENT, FOLDER
+from doit_cross.state.digests import ABSENT, FOLDER
+from doit_cross.state.leftovers import Leftovers
+from doit_cross.state.ownership import SAVED_FOLDER
+from doit_cross.state.session import Session
+from doit_cross.state.signature import differences, fingerprint
+from doit_cross.state.store import STATE_FOLDER
 from doit_cross.system.files import VERSION_CONTROL
-from doit_cross.system.leftovers import Leftovers
-from doit_cross.system.ownership import SAVED_FOLDER
-from doit_cross.system.session import Session
-from doit_cross.system.signature import differences, fingerprint
-from doit_cross.system.store import STATE_FOLDER
 from doit_cross.system.version_control import modified_files
 
 CONTENT, EXISTENCE, LISTING, LINK, MODIFIED = "R", "P", "L", "K", "G"

@@ -13,8 +13,8 @@ from doit_cross.observe import inputs
 from doit_cross.observe.inputs import CONTENT, ENVIRONMENT, EXISTENCE, LINK, LISTING, PROGRAM, VARIABLE, InputStates
 from doit_cross.observe.paths import PathNames
 from doit_cross.observe.watcher import MAIN_JOB, Watcher
-from doit_cross.system.digests import ABSENT
-from doit_cross.system.file_state import all_below
+from doit_cross.state.digests import ABSENT
+from doit_cross.state.file_state import all_below
 from doit_cross.system.files import changed_since, display_path, is_within
 
 _KINDS = dict.fromkeys("RSQX", CONTENT) | {"L": LISTING} | dict.fromkeys("PMTGK", EXISTENCE)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from doit_cross.model.errors import Unavailable
 from doit_cross.observe.inputs import InputStates
-from doit_cross.system.c_programs import programs_folder
+from doit_cross.state.c_programs import programs_folder
 from doit_cross.system.files import is_within
 from doit_cross.system.processes import capture
 

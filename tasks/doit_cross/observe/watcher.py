@@ -9,12 +9,12 @@ from pathlib import Path
 
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable
-from doit_cross.system.c_programs import INSTALL_COMPILER, LIBRARY, built_once, plain_path
+from doit_cross.state.c_programs import INSTALL_COMPILER, LIBRARY, built_once, plain_path
+from doit_cross.state.leftovers import Leftovers
+from doit_cross.state.session import Session
+from doit_cross.state.store import file_name
 from doit_cross.system.files import remove
-from doit_cross.system.leftovers import Leftovers
 from doit_cross.system.processes import capture
-from doit_cross.system.session import Session
-from doit_cross.system.store import file_name
 
 SOURCES = sorted(Path(__file__).with_name("preload").glob("*.c"))
 FOLDER_VARIABLE = "DOIT_CROSS_WATCH"

@@ -17,9 +17,9 @@ from doit_cross.model.errors import Unavailable, UsageError, did_you_mean
 from doit_cross.model.variant import ABIS
 from doit_cross.packaging.manifest import ManifestVariant
 from doit_cross.packaging.version import tagged_version
+from doit_cross.state.signature import Signature
+from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import display_path, is_within
-from doit_cross.system.signature import Signature
-from doit_cross.system.step_context import StepContext
 from doit_cross.toolchains import toolchain_for
 
 _NO_VERSION = "0.0.0"

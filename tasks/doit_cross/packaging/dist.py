@@ -11,12 +11,12 @@ import msgspec
 
 from doit_cross.model.errors import Failed, Unavailable, UsageError
 from doit_cross.packaging.manifest import CHECKSUMS_SUFFIX, MANIFEST_SUFFIX, Manifest, sha256
-from doit_cross.system import ownership
-from doit_cross.system.digests import content_hash
+from doit_cross.state import ownership
+from doit_cross.state.digests import content_hash
+from doit_cross.state.session import Session
+from doit_cross.state.signature import summarize
 from doit_cross.system.files import display_path
 from doit_cross.system.folders import DIST
-from doit_cross.system.session import Session
-from doit_cross.system.signature import summarize
 
 _IGNORE_FILE = ".gitignore"
 _REMEDY = "pack it again, or delete its manifest"

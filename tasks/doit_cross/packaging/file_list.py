@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from doit_cross.model.errors import Failed, UsageError
+from doit_cross.state.ownership import SAVED_FOLDER
+from doit_cross.state.store import STATE_FOLDER
 from doit_cross.system.files import VERSION_CONTROL, display_path, is_within, resolve
-from doit_cross.system.ownership import SAVED_FOLDER
-from doit_cross.system.store import STATE_FOLDER
 
 PackageFiles = dict[str, Path]
 """The source of each file, by its path in the package."""

@@ -24,10 +24,10 @@ from doit_cross.packaging.manifest import (
     write_checksums,
 )
 from doit_cross.packaging.reproducible import write_tar
+from doit_cross.state.signature import summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import display_path
 from doit_cross.system.folders import DIST
-from doit_cross.system.signature import summarize
-from doit_cross.system.step_context import StepContext
 
 _SHOWN_AS_PACKAGES = (".tar.gz", ".aar", ".jar", ".whl", ".zip", ".apk")
 

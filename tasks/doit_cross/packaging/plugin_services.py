@@ -14,11 +14,11 @@ from doit_cross.packaging.package_set import PackageSet
 from doit_cross.packaging.reproducible import write_zip
 from doit_cross.packaging.search_paths import lead_to_neighbours
 from doit_cross.packaging.strip import copy_file
-from doit_cross.system import ownership
-from doit_cross.system.digests import content_hash
+from doit_cross.state import ownership
+from doit_cross.state.digests import content_hash
+from doit_cross.state.signature import summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import display_path, is_within
-from doit_cross.system.signature import summarize
-from doit_cross.system.step_context import StepContext
 
 
 class PackagingServices(Packaging):

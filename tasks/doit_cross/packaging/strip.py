@@ -14,8 +14,8 @@ from doit_cross.elf.static_library import ARCHIVE_MAGIC, read_objects
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed, Unavailable
 from doit_cross.packaging.manifest import sha256
+from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import display_path, remove
-from doit_cross.system.step_context import StepContext
 
 _LTO_SECTIONS = (b".gnu.lto_", b".llvm.lto\0", b".llvmbc\0")
 _ALLOCATED = 0x2

@@ -15,10 +15,10 @@ from doit_cross.packaging.relocate import Relocator
 from doit_cross.packaging.reproducible import write_tar
 from doit_cross.packaging.search_paths import lead_to_shipped_libraries
 from doit_cross.packaging.strip import contains, copy_file, objects_of
+from doit_cross.state.signature import summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import is_within
 from doit_cross.system.processes import check_cancelled
-from doit_cross.system.signature import summarize
-from doit_cross.system.step_context import StepContext
 
 _MANIFEST_NAMES = ("manifest.json", "doit-cross-manifest.json")
 """The manifest's name in the archive, and the name to use if the project already has such a file."""

@@ -14,8 +14,8 @@ from urllib.parse import quote
 import requests
 
 from doit_cross.config.release import Upload
+from doit_cross.fetching.http_client import REQUEST_ERRORS, HttpClient, IncompleteBody
 from doit_cross.model.errors import Unavailable, UsageError
-from doit_cross.system.http_client import REQUEST_ERRORS, HttpClient, IncompleteBody
 from doit_cross.system.processes import check_cancelled
 from doit_cross.system.retries import TRANSIENT_STATUSES
 

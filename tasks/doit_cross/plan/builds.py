@@ -21,9 +21,9 @@ from doit_cross.model.errors import Unavailable, Unconfigured, UsageError, did_y
 from doit_cross.model.options import Options
 from doit_cross.model.variant import Variant
 from doit_cross.plan.variants import never_supported
+from doit_cross.state.machine import ThisMachine
 from doit_cross.system.files import is_within, resolve
 from doit_cross.system.folders import DIST, HOST_TOOLS
-from doit_cross.system.machine import ThisMachine
 from doit_cross.toolchains import toolchain_for
 
 _ABOUT_THE_TOOLCHAIN = re.compile(

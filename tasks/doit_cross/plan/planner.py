@@ -21,10 +21,10 @@ from doit_cross.plan.requests import Request, Requests
 from doit_cross.plan.sources import Sources
 from doit_cross.plan.variants import parse_variant
 from doit_cross.plan.verbs import STAGES, Goal, known_verbs
+from doit_cross.state.machine import ThisMachine
 from doit_cross.steps.base import Step
 from doit_cross.steps.conditional import ConditionalStep
 from doit_cross.system.files import display_path
-from doit_cross.system.machine import ThisMachine
 
 _VERB_OF_STAGE = {"cmake": "cmake_arm", "ninja": "build", "push": "push", "run": "test_arm", "publish": "publish"}
 _VERB_OF_ROLE = {"release": "publish", "consumer": "test_package"}

@@ -18,13 +18,13 @@ from doit_cross.fetching.destination import Destination
 from doit_cross.model.errors import UsageError
 from doit_cross.plan.builds import host_tool_build
 from doit_cross.plan.graph import Graph
+from doit_cross.state.machine import ThisMachine
 from doit_cross.steps.compile import CompileStep
 from doit_cross.steps.configure import ConfigureStep
 from doit_cross.steps.fetch import FetchStep, SubmodulesStep
 from doit_cross.steps.gen_code import GenCodeStep, HostToolStep, generated_paths
 from doit_cross.steps.plugin_action import ActionStep
 from doit_cross.system.files import display_path, is_within, resolve
-from doit_cross.system.machine import ThisMachine
 
 
 def prepared_paths(build: Build) -> tuple[Path, ...]:

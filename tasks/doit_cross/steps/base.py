@@ -9,11 +9,11 @@ from typing import ClassVar, NamedTuple
 from msgspec import Struct
 
 from doit_cross.model.command import Command
-from doit_cross.system import ownership
+from doit_cross.state import ownership
+from doit_cross.state.session import Session
+from doit_cross.state.signature import Signature, differences, summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import changed_since, display_path, is_within
-from doit_cross.system.session import Session
-from doit_cross.system.signature import Signature, differences, summarize
-from doit_cross.system.step_context import StepContext
 
 Entries = dict[str, str]
 

@@ -20,11 +20,11 @@ from doit_cross.config.resolved import Build, Suite
 from doit_cross.model.command import Command
 from doit_cross.model.device import is_this_host
 from doit_cross.model.errors import Failed, Unavailable, UsageError
+from doit_cross.state.machine import ThisMachine
+from doit_cross.state.step_context import StepContext
+from doit_cross.state.store import STATE_FOLDER, Store
 from doit_cross.system.files import display_path, is_within
-from doit_cross.system.machine import ThisMachine
 from doit_cross.system.processes import capture
-from doit_cross.system.step_context import StepContext
-from doit_cross.system.store import STATE_FOLDER, Store
 from doit_cross.system.version_control import HOOK_VARIABLES
 
 _OUR_FILES = (PROJECT_FILE, LOCAL_FILE, "dodo.py", "doit.cfg")

@@ -19,13 +19,13 @@ from doit_cross.config.resolved import Build, Suite
 from doit_cross.model.command import Command
 from doit_cross.model.errors import CrossError, Failed, UsageError, did_you_mean
 from doit_cross.observe.inputs import CONTENT
+from doit_cross.state import ownership
+from doit_cross.state.signature import Signature, summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.steps.configure import build_environment
 from doit_cross.steps.job_slots import JobSlots, job_limit
-from doit_cross.system import ownership
 from doit_cross.system.files import changed_since, display_path, is_within, resolve
-from doit_cross.system.signature import Signature, summarize
-from doit_cross.system.step_context import StepContext
 from doit_cross.system.text_files import read_list
 from doit_cross.toolchains.launchers import cache_figures
 

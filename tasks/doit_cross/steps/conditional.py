@@ -5,10 +5,10 @@ from pathlib import Path
 
 from doit_cross.cmake.build_type import BuildChoice
 from doit_cross.model.command import Command
+from doit_cross.state.session import Session
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import Step
 from doit_cross.system.files import display_path
-from doit_cross.system.session import Session
-from doit_cross.system.step_context import StepContext
 
 
 class ConditionalStep(Step, frozen=True, kw_only=True):

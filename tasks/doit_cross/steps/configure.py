@@ -28,10 +28,10 @@ from doit_cross.cmake.try_run import explaining_try_run_failures
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
 from doit_cross.model.errors import UsageError
+from doit_cross.state.signature import Signature
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import Step
 from doit_cross.system.files import display_path, is_within, resolve, write_if_changed
-from doit_cross.system.signature import Signature
-from doit_cross.system.step_context import StepContext
 from doit_cross.toolchains import Toolchain, toolchain_for
 from doit_cross.toolchains.launchers import launcher_for
 

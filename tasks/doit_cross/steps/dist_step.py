@@ -14,15 +14,15 @@ from doit_cross.model.results import Finding, Package
 from doit_cross.packaging import dist
 from doit_cross.packaging.built_variant import BuiltVariant
 from doit_cross.packaging.manifest import source_of
+from doit_cross.state import ownership
+from doit_cross.state.digests import content_hash
+from doit_cross.state.leftovers import Leftovers
+from doit_cross.state.session import Session
+from doit_cross.state.signature import Signature, differences, fingerprint, summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
-from doit_cross.system import ownership
-from doit_cross.system.digests import content_hash
 from doit_cross.system.files import display_path, is_within, remove
 from doit_cross.system.folders import DIST
-from doit_cross.system.leftovers import Leftovers
-from doit_cross.system.session import Session
-from doit_cross.system.signature import Signature, differences, fingerprint, summarize
-from doit_cross.system.step_context import StepContext
 
 if TYPE_CHECKING:
     from doit_cross.packaging.package_set import PackageSet

@@ -17,15 +17,15 @@ from doit_cross.fetching.pins import LOCK_FILE, known_version, pin, stated_versi
 from doit_cross.fetching.urls import base_name, local_path, public, without_user
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed, Unavailable
+from doit_cross.state import ownership
+from doit_cross.state.digests import ABSENT, content_hash
+from doit_cross.state.signature import Signature, differences, summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
-from doit_cross.system import ownership
-from doit_cross.system.digests import ABSENT, content_hash
 from doit_cross.system.files import display_path, resolve
 from doit_cross.system.locks import locked
 from doit_cross.system.processes import Captured
 from doit_cross.system.secrets import redact
-from doit_cross.system.signature import Signature, differences, summarize
-from doit_cross.system.step_context import StepContext
 
 _DESTS_LOCK = "dests.lock"
 """The lock for moving files into a `dest`, since sources may share one, or one may lie inside another."""

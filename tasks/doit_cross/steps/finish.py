@@ -17,12 +17,12 @@ from doit_cross.executor.results import read_results, results_archive
 from doit_cross.executor.suite import SuiteRuns
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed, ProgramFailed, Unavailable
+from doit_cross.state import ownership
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.steps.baseline import build_baseline
-from doit_cross.system import ownership
 from doit_cross.system.files import display_path, remove
 from doit_cross.system.processes import check_cancelled
-from doit_cross.system.step_context import StepContext
 
 _INSTALLED, _LASTING = "installed", "installed-lasting"
 

@@ -19,13 +19,13 @@ from doit_cross.model.errors import Failed, UsageError
 from doit_cross.observe.inputs import CHANGED_IN_USE, PATH_KINDS, VARIABLE, InputStates
 from doit_cross.observe.logs import LogReader, ObservedJob
 from doit_cross.observe.watcher import Watcher
+from doit_cross.state import ownership
+from doit_cross.state.digests import FOLDER
+from doit_cross.state.made_files import MadeFiles
+from doit_cross.state.signature import Signature, fingerprint, summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import Step
-from doit_cross.system import ownership
-from doit_cross.system.digests import FOLDER
 from doit_cross.system.files import display_path, is_within, resolve, write_if_changed
-from doit_cross.system.made_files import MadeFiles
-from doit_cross.system.signature import Signature, fingerprint, summarize
-from doit_cross.system.step_context import StepContext
 
 _RUNS = "gen-code"
 

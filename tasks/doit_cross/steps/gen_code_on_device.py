@@ -18,13 +18,13 @@ from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.suite import DeviceCommandRun
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable, UsageError, did_you_mean
+from doit_cross.state.leftovers import NO_TEST, Leftover, Leftovers
+from doit_cross.state.ownership import claims
+from doit_cross.state.signature import summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.system.files import resolve, walk
-from doit_cross.system.leftovers import NO_TEST, Leftover, Leftovers
-from doit_cross.system.ownership import claims
 from doit_cross.system.secrets import redact
-from doit_cross.system.signature import summarize
-from doit_cross.system.step_context import StepContext
 
 
 class DeviceCodeStep(SelfCheckingStep, frozen=True, kw_only=True):

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 
 from doit_cross.model.errors import UsageError
+from doit_cross.state.session import Session
 from doit_cross.system.locks import try_lock
 from doit_cross.system.processes import core_count, pause
-from doit_cross.system.session import Session
 
 VARIABLE = "LITE_BUILD_THREADS"
 _MAX_SLOTS = 256  # a held slot is an open file, so under a higher limit each slot counts for several jobs

@@ -7,11 +7,11 @@ from pathlib import Path
 from doit_cross.config.android import NDK_BUNDLE, Android
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed, Unavailable
+from doit_cross.state.signature import summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.system.android_sdk import package_folder, sdk_folders, sdk_program
 from doit_cross.system.locks import locked
-from doit_cross.system.signature import summarize
-from doit_cross.system.step_context import StepContext
 from doit_cross.toolchains.ndk import PROPERTIES, find_ndk, pinned_version
 
 _ACCEPTED_LICENCE = "licenses/android-sdk-license"

@@ -25,12 +25,12 @@ from doit_cross.model.errors import Failed, Unavailable
 from doit_cross.model.variant import ABIS
 from doit_cross.reports.logs import both_ends
 from doit_cross.reports.text import counted
+from doit_cross.state import ownership
+from doit_cross.state.signature import Signature, summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep, Step
 from doit_cross.steps.dist_step import archive_of
-from doit_cross.system import ownership
 from doit_cross.system.files import display_path, remove, walk, write_if_changed
-from doit_cross.system.signature import Signature, summarize
-from doit_cross.system.step_context import StepContext
 
 _RESOLVED = "the loader resolved it"
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from doit_cross.api import Action, Services
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed
+from doit_cross.state.signature import Signature
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import Step
 from doit_cross.system.files import display_path
-from doit_cross.system.signature import Signature
-from doit_cross.system.step_context import StepContext
 
 
 class ActionStep(Step, frozen=True, kw_only=True):

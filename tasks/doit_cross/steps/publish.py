@@ -20,14 +20,14 @@ from doit_cross.observe.watcher import Watcher
 from doit_cross.packaging.built_variant import BuiltVariant, safe_file_name
 from doit_cross.packaging.file_list import PackageFiles, folder_contents, installed_contents, listed_contents
 from doit_cross.packaging.manifest import sha256
+from doit_cross.state.leftovers import Leftovers
+from doit_cross.state.signature import Signature
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.configure import build_environment
 from doit_cross.steps.dist_step import DistStep
 from doit_cross.steps.plugin_action import ActionStep, outputs_of, run_action
 from doit_cross.system.files import display_path, is_within, remove, resolve, walk
 from doit_cross.system.folders import DIST
-from doit_cross.system.leftovers import Leftovers
-from doit_cross.system.signature import Signature
-from doit_cross.system.step_context import StepContext
 
 if TYPE_CHECKING:
     from doit_cross.packaging.package_set import PackageSet

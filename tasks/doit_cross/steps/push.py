@@ -14,12 +14,12 @@ from doit_cross.model.command import Command
 from doit_cross.model.console import Progress
 from doit_cross.model.device import is_this_host
 from doit_cross.model.errors import Unavailable
+from doit_cross.state.signature import Signature, summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.steps.test_targets import add_test_programs
 from doit_cross.system.files import display_path
 from doit_cross.system.processes import check_cancelled
-from doit_cross.system.signature import Signature, summarize
-from doit_cross.system.step_context import StepContext
 
 
 class PushStep(SelfCheckingStep, frozen=True, kw_only=True):

@@ -16,11 +16,11 @@ from doit_cross.executor.suite import SuiteRun, SuiteRuns, known_test_list
 from doit_cross.model.errors import Cancelled, CrossError, Failed, Unavailable
 from doit_cross.model.results import FAILURES
 from doit_cross.reports.text import counted
+from doit_cross.state.signature import Signature, summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.steps.test_targets import add_test_programs
 from doit_cross.system.processes import check_cancelled
-from doit_cross.system.signature import Signature, summarize
-from doit_cross.system.step_context import StepContext
 
 
 class RunStep(SelfCheckingStep, frozen=True, kw_only=True):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from doit_cross.config.ci import Style
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed, UsageError
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.system.files import display_path
 from doit_cross.system.processes import capture
-from doit_cross.system.step_context import StepContext
 
 _REASON = "a style check always runs"
 _MAX_DIFF_LINES = 200

@@ -8,8 +8,8 @@ from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.cmake.ctest import load_test_listing
 from doit_cross.config.resolved import Suite
 from doit_cross.model.device import is_this_host
-from doit_cross.system.signature import Signature
-from doit_cross.system.step_context import StepContext
+from doit_cross.state.signature import Signature
+from doit_cross.state.step_context import StepContext
 
 _LINKED_IN = ("STATIC", "OBJECT")
 

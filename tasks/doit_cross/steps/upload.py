@@ -9,11 +9,11 @@ from doit_cross.model.errors import Failed, Unavailable, UsageError
 from doit_cross.packaging.dist import releases
 from doit_cross.packaging.manifest import source_of
 from doit_cross.packaging.upload_target import UploadTarget, is_http, open_target
+from doit_cross.state.signature import summarize
+from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.system.folders import DIST
 from doit_cross.system.secrets import redact
-from doit_cross.system.signature import summarize
-from doit_cross.system.step_context import StepContext
 
 
 class UploadStep(SelfCheckingStep, frozen=True, kw_only=True):

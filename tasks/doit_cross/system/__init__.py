@@ -1,1 +1,1 @@
-"""Access to this machine: processes, files, digests and the state folder."""
+"""Helpers for this machine that keep no state: files, processes, locks, secrets and version control."""

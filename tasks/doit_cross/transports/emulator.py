@@ -18,13 +18,13 @@ from doit_cross.config.android import Emulator
 from doit_cross.config.settings import Settings
 from doit_cross.model.errors import DeviceLost, Unavailable, UsageError
 from doit_cross.model.variant import ABIS, Variant
+from doit_cross.state.session import Session
+from doit_cross.state.store import file_name
 from doit_cross.system.android_sdk import sdk_folders, sdk_program
 from doit_cross.system.files import display_path, remove
 from doit_cross.system.locks import try_lock
 from doit_cross.system.processes import check_cancelled, pause, signal_group, spawn
 from doit_cross.system.secrets import redact
-from doit_cross.system.session import Session
-from doit_cross.system.store import file_name
 from doit_cross.transports import adb_server
 
 PORTS = range(5554, 5586, 2)

@@ -10,8 +10,8 @@ from doit_cross.devices.compiler import variant_compiler
 from doit_cross.devices.remote.agent_source import AGENT_NAME, SOURCE_FOLDER
 from doit_cross.devices.remote.connection import DiskFull
 from doit_cross.model.errors import Unavailable
-from doit_cross.system.c_programs import built_once
-from doit_cross.system.session import Session
+from doit_cross.state.c_programs import built_once
+from doit_cross.state.session import Session
 from doit_cross.transports.base import Transport
 from doit_cross.transports.channel import Liveness
 from doit_cross.transports.shell import run_script

@@ -15,7 +15,7 @@ from doit_cross.devices.remote.blobs import BLOBS, Blob, prepare_blobs
 from doit_cross.devices.remote.connection import Connection
 from doit_cross.devices.remote.transfer import Meter, Patch, Proof, Uploader
 from doit_cross.devices.sandbox_dirs import FOLDER, size_in
-from doit_cross.system.store import Store
+from doit_cross.state.store import Store
 
 Known = dict[str, tuple[str, float]]
 """Each blob's stat key, and when we last used it. A blob is named by its path in our folder."""

@@ -18,7 +18,7 @@ from doit_cross.devices.remote.agent_source import AGENT_NAME
 from doit_cross.devices.remote.connection import Connection
 from doit_cross.model.device import DeviceInfo, Requirement
 from doit_cross.model.errors import CrossError, DeviceLost, Unavailable
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 from doit_cross.transports import description, protocol
 from doit_cross.transports.base import Transport
 from doit_cross.transports.channel import Liveness

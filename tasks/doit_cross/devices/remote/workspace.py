@@ -21,7 +21,7 @@ from doit_cross.devices.remote.staging import SANDBOXES, RemoteFolder, StagingPl
 from doit_cross.devices.remote.transfer import Meter, Uploader
 from doit_cross.devices.sandbox_dirs import FOLDER, FileStates, SandboxDir, SandboxDirPool
 from doit_cross.model.errors import CrossError, DeviceLost, Unavailable
-from doit_cross.system.session import Session
+from doit_cross.state.session import Session
 
 _MB = 1 << 20
 _SCRATCH = "scratch"

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from doit_cross.executor.inputs.collect import DataFolder
 from doit_cross.model.results import CaseResult, TestResult
 from doit_cross.observe.footprint import Footprint
-from doit_cross.system.signature import differences, fingerprint
-from doit_cross.system.store import Store, file_name
+from doit_cross.state.signature import differences, fingerprint
+from doit_cross.state.store import Store, file_name
 
 _MOST_DEVICES = 8
 

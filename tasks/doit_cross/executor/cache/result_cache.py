@@ -16,10 +16,10 @@ from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import CrossError
 from doit_cross.observe.footprint import View
 from doit_cross.observe.inputs import describe
+from doit_cross.state.leftovers import Leftovers
+from doit_cross.state.session import Session
+from doit_cross.state.signature import differences, summarize
 from doit_cross.system.files import display_path
-from doit_cross.system.leftovers import Leftovers
-from doit_cross.system.session import Session
-from doit_cross.system.signature import differences, summarize
 
 _URGENCY = {"failed": 0, "new": 1, "program_changed": 1}
 

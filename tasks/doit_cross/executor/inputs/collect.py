@@ -17,10 +17,10 @@ from doit_cross.executor.discovery.test_list import is_glob
 from doit_cross.executor.inputs.path_map import PathReference
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import CrossError, Unavailable, UsageError
-from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL
+from doit_cross.state.digests import ABSENT, FOLDER, SPECIAL
+from doit_cross.state.leftovers import Leftovers
+from doit_cross.state.signature import fingerprint
 from doit_cross.system.files import display_path, is_within, walk
-from doit_cross.system.leftovers import Leftovers
-from doit_cross.system.signature import fingerprint
 
 if TYPE_CHECKING:
     from doit_cross.executor.inputs.data_filter import DataFilter

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from doit_cross.cmake.folder import COMPILE_COMMANDS, MARKER_FILE
 from doit_cross.elf.binary import is_elf
 from doit_cross.executor.discovery.test_list import TestList
+from doit_cross.state.store import STATE_FOLDER
 from doit_cross.system.files import VERSION_CONTROL, is_within
 from doit_cross.system.folders import COVERAGE, DIST, HOST_TOOLS
-from doit_cross.system.store import STATE_FOLDER
 
 _NEVER = {*VERSION_CONTROL, STATE_FOLDER, "__pycache__", "CMakeFiles", ".gitignore", ".gitattributes", ".gitmodules"}
 _OURS = re.compile(r"dodo\.py|doit\.cfg|doit-cross.*\.(toml|lock)|\.doit\.db.*")

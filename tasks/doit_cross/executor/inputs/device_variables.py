@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from doit_cross.elf.cache import ElfCache
 from doit_cross.observe.inputs import session_variables
+from doit_cross.state.session import Session
 from doit_cross.system.secrets import is_secret_variable
-from doit_cross.system.session import Session
 
 _ABOUT_THIS_HOST = re.compile(
     r"HOME|TMPDIR|USER|LOGNAME|SHELL|LANG.*|(LC|LD|XDG|QEMU|ANDROID|OCL|POCL)_.*|(?i:.*_proxy)"

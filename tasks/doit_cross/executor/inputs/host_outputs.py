@@ -14,10 +14,10 @@ from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.inputs.layout import sandbox_spec
 from doit_cross.executor.watch import TestWatch
 from doit_cross.model.errors import Failed, Unavailable
-from doit_cross.system.digests import ABSENT
+from doit_cross.state.digests import ABSENT
+from doit_cross.state.leftovers import NO_TEST, Leftover, Leftovers
+from doit_cross.state.ownership import protecting, remove_if_ours, report_left_files
 from doit_cross.system.files import display_path, is_within
-from doit_cross.system.leftovers import NO_TEST, Leftover, Leftovers
-from doit_cross.system.ownership import protecting, remove_if_ours, report_left_files
 
 
 def pull_outputs(context: BuildContext, test: TestSpec, sandbox: Sandbox, watch: TestWatch) -> list[str]:

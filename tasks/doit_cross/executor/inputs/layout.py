@@ -10,7 +10,7 @@ from doit_cross.executor.context import BuildContext
 from doit_cross.executor.inputs.collect import DataFolder, InputCollector, TestInputs
 from doit_cross.executor.inputs.path_map import PATH_LIBRARY, TEMP_FOLDER, PathMapper
 from doit_cross.executor.results import RESULTS_FOLDER
-from doit_cross.system.digests import ABSENT
+from doit_cross.state.digests import ABSENT
 
 
 def sandbox_spec(collector: InputCollector, all_inputs: Sequence[TestInputs]) -> SandboxSpec:

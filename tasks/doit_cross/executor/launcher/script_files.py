@@ -13,9 +13,9 @@ from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
 from doit_cross.executor.launcher.shared_files import Note, Question, SharedFiles
 from doit_cross.executor.watch import TestWatch
-from doit_cross.system.digests import ABSENT, SPECIAL
+from doit_cross.state.digests import ABSENT, SPECIAL
+from doit_cross.state.ownership import NOT_MADE, keep_copy, protecting, remove_if_ours, report_left_files
 from doit_cross.system.files import changed_since, display_path, is_within
-from doit_cross.system.ownership import NOT_MADE, keep_copy, protecting, remove_if_ours, report_left_files
 
 
 class ScriptFiles(SharedFiles):

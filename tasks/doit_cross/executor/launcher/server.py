@@ -24,7 +24,7 @@ from doit_cross.model.errors import Unavailable
 from doit_cross.model.variant import ABIS
 from doit_cross.observe.logs import ObservedJob
 from doit_cross.observe.watcher import HostTools
-from doit_cross.system.c_programs import INSTALL_COMPILER, plain_path
+from doit_cross.state.c_programs import INSTALL_COMPILER, plain_path
 from doit_cross.system.files import display_path
 
 if TYPE_CHECKING:

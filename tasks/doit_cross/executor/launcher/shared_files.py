@@ -11,7 +11,7 @@ from doit_cross.devices.base import GrowingSandbox, SandboxSpec, StagedFile
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
 from doit_cross.executor.inputs.path_map import SPARE_LIBRARIES
-from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL
+from doit_cross.state.digests import ABSENT, FOLDER, SPECIAL
 from doit_cross.system.files import VERSION_CONTROL, is_within
 
 _WORD = re.compile(r"""[^\s'";|&<>()=]+""")

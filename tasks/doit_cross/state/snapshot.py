@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from doit_cross.system.digests import ABSENT
-from doit_cross.system.file_state import FileState, ProjectPaths, all_below
+from doit_cross.state.digests import ABSENT
+from doit_cross.state.file_state import FileState, ProjectPaths, all_below
+from doit_cross.state.undo import Change, Writer
 from doit_cross.system.files import changed_since, is_folder, is_within
-from doit_cross.system.undo import Change, Writer
 
 _SMALL = 256 << 10
 _FOREIGN = {"CMakeCache.txt", "pyvenv.cfg"}

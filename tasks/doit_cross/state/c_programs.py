@@ -9,11 +9,11 @@ from pathlib import Path
 
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable
-from doit_cross.system.digests import content_hash
+from doit_cross.state.digests import content_hash
+from doit_cross.state.session import Session
+from doit_cross.state.signature import fingerprint
 from doit_cross.system.locks import locked
 from doit_cross.system.processes import capture
-from doit_cross.system.session import Session
-from doit_cross.system.signature import fingerprint
 from doit_cross.system.user_cache import user_cache_folder
 
 INSTALL_COMPILER = "install a C compiler for this host: apt-get install gcc libc6-dev"

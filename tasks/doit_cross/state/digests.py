@@ -7,9 +7,9 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 
+from doit_cross.state.store import Store
 from doit_cross.system.files import StrPath, is_within, walk
 from doit_cross.system.processes import core_count
-from doit_cross.system.store import Store
 from doit_cross.system.user_cache import user_cache_folder
 
 ABSENT = "absent"

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Literal
 
 from doit_cross.model.errors import Unavailable
-from doit_cross.system.digests import FOLDER
+from doit_cross.state.digests import FOLDER
+from doit_cross.state.session import Session
+from doit_cross.state.signature import summarize
+from doit_cross.state.store import file_name
 from doit_cross.system.files import StrPath, display_path, is_folder, is_within, write_if_changed
-from doit_cross.system.session import Session
-from doit_cross.system.signature import summarize
-from doit_cross.system.store import file_name
 from doit_cross.system.version_control import committed, tracked
 
 SAVED_FOLDER = ".doit-cross-saved"

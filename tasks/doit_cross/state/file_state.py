@@ -7,7 +7,7 @@ import stat
 
 from msgspec import Struct
 
-from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL, Digests
+from doit_cross.state.digests import ABSENT, FOLDER, SPECIAL, Digests
 from doit_cross.system.files import is_within
 
 LINK, UNKNOWN = "link", "unknown"

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from doit_cross.model.errors import Unavailable
-from doit_cross.system.digests import Digests
+from doit_cross.state.digests import Digests
+from doit_cross.state.store import Store
 from doit_cross.system.files import resolve
 from doit_cross.system.processes import capture
-from doit_cross.system.store import Store
 
 
 class ThisMachine:

@@ -7,12 +7,12 @@ from pathlib import Path
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed, Unavailable
 from doit_cross.model.results import StepResult
+from doit_cross.state.made_files import MadeFiles
+from doit_cross.state.session import Session
+from doit_cross.state.store import file_name
 from doit_cross.system.files import display_path
-from doit_cross.system.made_files import MadeFiles
 from doit_cross.system.processes import check_cancelled, spawn
 from doit_cross.system.secrets import redact, redact_bytes
-from doit_cross.system.session import Session
-from doit_cross.system.store import file_name
 
 MAX_LOG_BYTES = 4 << 30
 _LONGEST_LINE = 1 << 16

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from doit_cross.model.console import Console
 from doit_cross.model.options import Options
 from doit_cross.model.results import FAILURES, TestResult
-from doit_cross.system.digests import Digests
-from doit_cross.system.machine import ThisMachine
-from doit_cross.system.signature import Signature
-from doit_cross.system.store import STATE_FOLDER, Store
+from doit_cross.state.digests import Digests
+from doit_cross.state.machine import ThisMachine
+from doit_cross.state.signature import Signature
+from doit_cross.state.store import STATE_FOLDER, Store
 
 Service = TypeVar("Service")
 

@@ -9,12 +9,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
-from doit_cross.system import ownership
-from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL
-from doit_cross.system.file_state import LINK, UNKNOWN, FileState, ProjectPaths
+from doit_cross.state import ownership
+from doit_cross.state.digests import ABSENT, FOLDER, SPECIAL
+from doit_cross.state.file_state import LINK, UNKNOWN, FileState, ProjectPaths
+from doit_cross.state.session import Session
+from doit_cross.state.signature import summarize
 from doit_cross.system.files import display_path
-from doit_cross.system.session import Session
-from doit_cross.system.signature import summarize
 
 
 class Writer(Struct, frozen=True):

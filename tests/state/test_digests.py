@@ -4,8 +4,8 @@ import hashlib
 import os
 import time
 
-from doit_cross.system import digests
-from doit_cross.system.store import Store
+from doit_cross.state import digests
+from doit_cross.state.store import Store
 
 
 def test_an_installed_tool_is_hashed_once_and_again_when_it_changes(tmp_path, monkeypatch):

@@ -12,15 +12,15 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from doit_cross.system import ownership
-from doit_cross.system.digests import ABSENT, FOLDER
-from doit_cross.system.file_state import LINK, UNKNOWN, FileState, ProjectPaths, all_below
+from doit_cross.state import ownership
+from doit_cross.state.digests import ABSENT, FOLDER
+from doit_cross.state.file_state import LINK, UNKNOWN, FileState, ProjectPaths, all_below
+from doit_cross.state.leftovers import NO_TEST, Leftover, Leftovers
+from doit_cross.state.session import Session
+from doit_cross.state.snapshot import Snapshot, is_worth_saving
+from doit_cross.state.store import file_name
+from doit_cross.state.undo import Change, Undo, Writer
 from doit_cross.system.files import changed_since, display_path, is_folder, is_within, remove
-from doit_cross.system.leftovers import NO_TEST, Leftover, Leftovers
-from doit_cross.system.session import Session
-from doit_cross.system.snapshot import Snapshot, is_worth_saving
-from doit_cross.system.store import file_name
-from doit_cross.system.undo import Change, Undo, Writer
 from doit_cross.system.version_control import held_by_git
 
 _FOLDER = "journal"

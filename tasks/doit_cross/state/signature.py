@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from doit_cross.model.command import Command
-from doit_cross.system.digests import ABSENT, FOLDER, SPECIAL, Digests
+from doit_cross.state.digests import ABSENT, FOLDER, SPECIAL, Digests
 from doit_cross.system.files import StrPath, display_path, walk
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from doit_cross.model.errors import Unavailable
 from doit_cross.model.options import Options
-from doit_cross.system.ownership import NOT_MADE, SAVED_FOLDER, clean, protecting, remove_if_ours, snapshot
-from doit_cross.system.session import Session
+from doit_cross.state.ownership import NOT_MADE, SAVED_FOLDER, clean, protecting, remove_if_ours, snapshot
+from doit_cross.state.session import Session
 from support.cli import need
 
 

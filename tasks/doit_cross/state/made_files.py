@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from doit_cross.system import ownership
+from doit_cross.state import ownership
+from doit_cross.state.ownership import NOT_MADE, Claim
+from doit_cross.state.session import Session
+from doit_cross.state.store import Store, file_name
 from doit_cross.system.files import StrPath, changed_since, display_path, is_within
 from doit_cross.system.folders import DIST
 from doit_cross.system.locks import locked
-from doit_cross.system.ownership import NOT_MADE, Claim
-from doit_cross.system.session import Session
-from doit_cross.system.store import Store, file_name
 
 _KIND = "made"
 _Entry = tuple[str, bool]

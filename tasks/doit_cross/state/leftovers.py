@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from doit_cross.system.digests import ABSENT, FOLDER
+from doit_cross.state.digests import ABSENT, FOLDER
+from doit_cross.state.ownership import NOT_MADE, keep_copy
+from doit_cross.state.session import Session
+from doit_cross.state.store import file_name
 from doit_cross.system.files import StrPath, display_path, is_folder, is_within, remove
 from doit_cross.system.locks import locked, try_lock
-from doit_cross.system.ownership import NOT_MADE, keep_copy
-from doit_cross.system.session import Session
-from doit_cross.system.store import file_name
 from doit_cross.system.version_control import tracked
 
 _RECORD = ("leftovers", "files")
