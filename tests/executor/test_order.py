@@ -105,6 +105,19 @@ def test_each_variant_reads_its_own_copy_of_a_source_that_the_build_generates(tm
     assert checkout.doit("test_arm", "--arm_abi=armv8,armv7hf").tests_run == set()
 
 
+def test_a_second_cpu_does_not_see_what_the_first_left(tmp_path):
+    steps = ", ".join(f'{{ verbs = ["test_arm"], device = ["qemu:{cpu}"] }}' for cpu in ("cortex-a53", "cortex-a72"))
+    checkout = probes(tmp_path, "probe(litters absent note write note x sleep 300)", f"[jobs.both]\nsteps = [{steps}]")
+    assert len(checkout.doit("both").summary["tests"]) == 2
+
+
+def test_a_daemon_may_go_on_writing_after_its_test(tmp_path):
+    daemon = f"setsid sh -c 'touch up; sleep 0.5; touch {tmp_path}/late' >/dev/null 2>&1 &"
+    checkout = scripts(tmp_path / "p", starts=f"{daemon}\nuntil [ -e up ]; do sleep 0.02; done", waits="sleep 2")
+    checkout.doit("test_server")
+    assert (tmp_path / "late").exists()
+
+
 NETWORK = r"""
 #include <arpa/inet.h>
 #include <stdlib.h>

@@ -31,7 +31,7 @@ class Test(Section, frozen=True, kw_only=True):
     """Extra settings for the tests that match this name or glob, added to those from CTest."""
 
     data: tuple[str, ...] | None = None
-    """Files and folders to give the test, instead of those guessed from its working folder."""
+    """Files and folders that a phone or board gets beforehand, instead of the test's working folder."""
     env: dict[str, str] = {}
     """Variables to add to the test's environment."""
     timeout: float | None = None
@@ -47,7 +47,7 @@ class Test(Section, frozen=True, kw_only=True):
     libraries: tuple[str, ...] = ()
     """Files or CMake targets that the test opens with dlopen."""
     outputs: tuple[str, ...] = ()
-    """Files or folders that the test writes, and that are copied back from the device."""
+    """Files or folders that the test writes, and that are kept. They are copied back from a phone or board."""
     cpu_features: tuple[str, ...] = ()
     """The features that the device's CPU must have, as named in `/proc/cpuinfo`."""
 

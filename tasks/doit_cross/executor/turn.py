@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from doit_cross.cmake.source_outputs import own_sources
@@ -15,7 +15,7 @@ from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.group_job import GroupJob
 from doit_cross.executor.order import Conflict, Conflicts
 from doit_cross.executor.outcome import Outcome, TooManyFailures
-from doit_cross.executor.turn_plan import TurnPlan
+from doit_cross.executor.turn_plan import TurnPlan, not_in_a_clean_run
 from doit_cross.executor.watch import JournalServer
 from doit_cross.model.errors import Cancelled, CrossError
 from doit_cross.observe.footprint import Footprint
@@ -40,12 +40,10 @@ class _Span(NamedTuple):
 
 
 @contextlib.contextmanager
-def real_folders(
-    context: BuildContext, hidden: Collection[str], on_footprint: Callable[[str, Footprint, int], None]
-) -> Iterator[JournalServer]:
+def real_folders(context: BuildContext, on_footprint: Callable[[str, Footprint, int], None]) -> Iterator[JournalServer]:
     """Make the real folders as a clean run has them, and undo afterwards what tests must not leave there."""
     with (
-        context.session.service(Leftovers).hidden("tests", hidden),
+        context.session.service(Leftovers).hidden("tests", not_in_a_clean_run(context)),
         contextlib.closing(Journal(context.session, context.paths)) as journal,
         contextlib.closing(JournalServer(journal, on_footprint)) as server,
     ):
@@ -92,7 +90,7 @@ class Turn:
             with (
                 own_sources(self._session, self._run.suite.build),
                 self._locked(),
-                real_folders(plan.cache.context, plan.hidden, self._on_footprint) as server,
+                real_folders(plan.cache.context, self._on_footprint) as server,
             ):
                 journal = server.journal
                 for number in itertools.count(1):
@@ -190,8 +188,10 @@ class Turn:
         """Drop and undo the tests that CTest's order might have judged otherwise. Return whether any must run."""
         plan, latest = self._plan, set(self._plan.lookup.reasons)
         plan.ran |= latest
-        written_before = any(plan.cache.record(name).footprint for name in latest if name in plan.footprints)
-        if not (written_before or any(each.writes or each.bound for each in plan.footprints.values())):
+        for name in latest - self._spans.keys():  # it was not run, and so wrote nothing this time
+            plan.footprints.pop(name, None)
+        footprints = (*plan.footprints.values(), *(plan.cache.record(name).footprint for name in latest))
+        if not any(each and (each.writes or each.bound) for each in footprints):
             return False
         dropped = dict(self._out_of_order(latest))
         plan.decide(journal.originals(), dropped)

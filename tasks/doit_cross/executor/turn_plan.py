@@ -7,12 +7,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from doit_cross.devices.base import Device
 from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
+from doit_cross.executor.context import BuildContext
 from doit_cross.executor.discovery.groups import TestGroup, joined
 from doit_cross.executor.order import Conflicts, Providers
 from doit_cross.observe.footprint import Footprint, View
 from doit_cross.state.digests import ABSENT
 from doit_cross.state.file_state import FileState
 from doit_cross.state.leftovers import Leftovers
+
+
+def not_in_a_clean_run(context: BuildContext) -> set[str]:
+    """Return the files that earlier tests left, and the artifacts that this run does not build."""
+    paths, leftovers = context.paths, context.session.service(Leftovers)
+    unbuilt = set(filter(os.path.isfile, context.test_list.unbuilt))
+    unbuilt.update(*(glob.glob(f"{glob.escape(path)}.*") for path in list(unbuilt) if path.endswith(".so")))
+    left = (path for path in leftovers.of_tests() if paths.is_in_build_folder(path) or paths.is_output(path))
+    return (unbuilt - leftovers.tracked(unbuilt)).union(left)
 
 
 class TurnPlan:
@@ -28,14 +38,13 @@ class TurnPlan:
         self.footprints = {name: each for name in self.tests if (each := cache.record(name).footprint)}
         self.ran: set[str] = set()
         """The tests whose verdicts from this run stand so far."""
-        self.hidden = self._hidden()
-        """The files that a clean run would not have."""
+        self._hidden = not_in_a_clean_run(cache.context) if groups else set()
         self.lookup = CacheLookup()
         self.decide({}, {})
 
     def decide(self, originals: Mapping[str, FileState], dropped: Mapping[str, Reason]) -> None:
         """Set `lookup`. `originals` has what this run's tests have changed, and `dropped` the verdicts that must go."""
-        overlay = dict.fromkeys(self.hidden, FileState(ABSENT)) | dict(originals)
+        overlay = dict.fromkeys(self._hidden, FileState(ABSENT)) | dict(originals)
         view = View(self.cache.session, overlay, self.cache.context.code_digest)
         found, providers, sees = CacheLookup(), Providers(view), dict[str, set[str]]()
         for name, test in self.tests.items():
@@ -70,14 +79,6 @@ class TurnPlan:
             fitting = [each for each in self.devices[names[0]] if all(each in self.devices[name] for name in names)]
             group = TestGroup([self.tests[name] for name in names], dependencies)
             yield group, fitting or self.devices[names[0]]
-
-    def _hidden(self) -> set[str]:
-        context, leftovers = self.cache.context, self.cache.session.service(Leftovers)
-        paths = context.paths
-        unbuilt = set(filter(os.path.isfile, self.cache.test_list.unbuilt))
-        unbuilt.update(*(glob.glob(f"{glob.escape(path)}.*") for path in list(unbuilt) if path.endswith(".so")))
-        left = (path for path in leftovers.of_tests() if paths.is_in_build_folder(path) or paths.is_output(path))
-        return (unbuilt - leftovers.tracked(unbuilt)).union(left)
 
     def _follow_writers(self, found: CacheLookup, name: str, writers: set[str]) -> None:
         """A test runs if a test whose files it sees does. One that has run, runs again if that test has not."""

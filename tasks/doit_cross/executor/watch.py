@@ -42,7 +42,7 @@ class JournalServer:
         """`on_footprint` gets each test's name, its footprint and when it began."""
         self.journal, self.on_footprint = journal, on_footprint
         self.watches: dict[str, TestWatch] = {}
-        self.error: BaseException | None = None
+        """By token. They stay after their tests have ended, since a daemon may live on."""
         short = tempfile.gettempdir() if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER else "/tmp"
         self.address = f"{tempfile.mkdtemp(prefix='doit-cross-', dir=short)}/journal"
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -66,9 +66,9 @@ class JournalServer:
             self.journal.show_life()
             with contextlib.suppress(OSError), self._listener.accept()[0] as connection:  # a timeout, or it was killed
                 connection.settimeout(5)
-                token, *request = os.fsdecode(connection.recv(_LARGEST_REQUEST)).split("\0")
+                token, how, path, second, *_ = f"{os.fsdecode(connection.recv(_LARGEST_REQUEST))}\0\0\0".split("\0")
                 # With no answer, the library ends the process before it changes anything.
-                if (watch := self.watches.get(token)) and watch.answer(*request[:3]):
+                if (watch := self.watches.get(token)) and watch.answer(how, path, second):
                     connection.send(b".")
 
 
@@ -81,7 +81,7 @@ class TestWatch:
         """The folder in which qemu looks first for each path."""
         self.caveat = ""
         """What to say whenever this pass is shown."""
-        self.error: OSError | None = None
+        self.error: Exception | None = None
         """Why a file could not be saved."""
         self._context, self._test, self._server = context, test, server
         self._journal = server.journal if server else None
@@ -135,7 +135,7 @@ class TestWatch:
             else:
                 moves_to = resolved(second, follow=False) if how == "m" else ""
                 self._journal.announce(self._writer, resolved(path, follow=how == "f"), moves_to=moves_to)
-        except OSError as error:
+        except Exception as error:  # whatever it is, the server must go on
             self.error = error
         return self.error is None
 
@@ -168,8 +168,6 @@ class TestWatch:
         return Observed(job, footprint, self._doubt(job, unsteady), is_steady=not unsteady)
 
     def close(self) -> None:
-        if self._server:
-            self._server.watches.pop(self._token, None)
         if self._variables is not None:
             self._watcher.clear()
 

@@ -15,7 +15,6 @@ from doit_cross.executor.outcome import Outcome
 from doit_cross.executor.places import DevicePlace, Place
 from doit_cross.executor.suite import SuiteRun
 from doit_cross.executor.turn import real_folders
-from doit_cross.executor.turn_plan import TurnPlan
 from doit_cross.executor.watch import TestWatch
 from doit_cross.model.errors import Failed, UsageError
 from doit_cross.state.session import Session
@@ -44,8 +43,7 @@ def staged_test(session: Session, suite: Suite) -> Iterator[StagedTest]:
     device = run.devices.compatible(cache.context, group.tests)[0]
     reason = Reason("other", "it is a fixture")
     everything = CacheLookup(reasons={test.name: reason for test in group.tests})
-    hidden = TurnPlan(cache, [], "").hidden
-    with real_folders(cache.context, hidden, lambda *footprint: None) as server:
+    with real_folders(cache.context, lambda *footprint: None) as server:
         group_run = run.job(cache, group, everything, [device], None, server).new_run(device)
         with contextlib.closing(group_run.staged()) as tests:
             for test, staged in tests:
