@@ -101,7 +101,7 @@ class LogReader:
         self._watcher, self._states = watcher, states
         self.names = PathNames(states, folders)
         self._search_path = {os.path.normpath(each) for each in states.env.get("PATH", "").split(":") if each}
-        self._search_path -= set(filter(self.names.is_in_project, self._search_path))  # data may lie there too
+        self._search_path -= {each for each in self._search_path if self.names.is_in_project(each)}  # data lies there
         self._missing: set[str] = set()
         self._found: set[str] = set()
         self._rewritten_sources: set[str] = set()
