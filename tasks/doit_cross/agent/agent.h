@@ -70,7 +70,7 @@ void put_text(Buffer *buffer, const char *text);
 enum { TICK_MS = 100 };
 
 uint64_t now_us(void);
-void open_stream(void);
+void open_stream(void (*on_busy)(void), void (*on_stall)(void));
 bool receive_frame(uint8_t *kind, uint32_t *id, Bytes *body);
 void send_frame(uint32_t id, enum ReplyKind kind, const void *data, size_t size);
 void send_buffer(uint32_t id, enum ReplyKind kind, Buffer *buffer);
@@ -143,7 +143,7 @@ enum { ASKING_VARIABLES = 2 };
 bool open_questions(void);
 struct pollfd watch_questions(void);
 void prepare_to_ask(char **environment, uint32_t id, const char *cwd, const char *program);
-void pass_questions(void);
+void pass_questions(bool (*may_ask)(uint32_t id));
 Handler handle_answer;
 
 /* guard.c: ending those programs when the agent ends. */

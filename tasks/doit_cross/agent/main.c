@@ -76,7 +76,7 @@ static void serve(void) {
     sigprocmask(SIG_SETMASK, &none, NULL);
     signal(SIGCHLD, SIG_DFL); /* if it were inherited as ignored, wait would give no status */
     signal(SIGPIPE, SIG_IGN);
-    open_stream();
+    open_stream(tend_processes, exit_if_lease_expired);
     for (;;) {
         uint8_t kind;
         Request request = {.subject = agent_folder};
@@ -86,7 +86,7 @@ static void serve(void) {
             continue;
         }
         exit_if_lease_expired();
-        pass_questions();
+        pass_questions(is_awaited);
         tend_processes();
         flush_stream();
         int timeout_ms = TICK_MS;

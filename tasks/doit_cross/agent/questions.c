@@ -70,7 +70,7 @@ static bool is_from_our_user(struct msghdr *message) {
     return sender.uid == getuid();
 }
 
-void pass_questions(void) {
+void pass_questions(bool (*may_ask)(uint32_t id)) {
     static char text[1 << 16];
     while (channel >= 0) {
         struct sockaddr_un asker;
@@ -83,7 +83,7 @@ void pass_questions(void) {
         text[size] = '\0';
         uint32_t id = (uint32_t)strtoul(text, NULL, 10);
         size_t start = strlen(text) + 1;
-        if (start < (size_t)size && is_from_our_user(&message) && is_awaited(id)) {
+        if (start < (size_t)size && is_from_our_user(&message) && may_ask(id)) {
             Buffer question = {0};
             put_bytes(&question, &asker, message.msg_namelen);
             put_bytes(&question, text + start, (size_t)size - start);

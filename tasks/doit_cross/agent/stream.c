@@ -8,6 +8,7 @@ enum { FLUSH_SIZE = 1 << 16, TEND_US = 2000 };
 
 static Buffer outgoing;
 static uint64_t heard_at, sent_at, tended_at;
+static void (*while_busy)(void), (*while_stalled)(void);
 
 uint64_t now_us(void) {
     struct timespec now;
@@ -17,7 +18,10 @@ uint64_t now_us(void) {
 
 uint64_t silent_us(void) { return now_us() - heard_at; }
 
-void open_stream(void) {
+/* `on_busy` is called often during long work, and `on_stall` while the host does not read. */
+void open_stream(void (*on_busy)(void), void (*on_stall)(void)) {
+    while_busy = on_busy;
+    while_stalled = on_stall;
     /* An old adbd gives us a terminal, which would echo and translate bytes. */
     struct termios terminal;
     if (!tcgetattr(STDIN_FILENO, &terminal)) {
@@ -70,7 +74,7 @@ void flush_stream(void) {
             sent_at = now_us();
         } else if (errno == EAGAIN || errno == EINTR) {
             struct pollfd out = {STDOUT_FILENO, POLLOUT, 0};
-            if (!poll(&out, 1, 10 * TICK_MS)) exit_if_lease_expired();
+            if (!poll(&out, 1, 10 * TICK_MS)) while_stalled();
         } else {
             _exit(EXIT_SUCCESS);
         }
@@ -98,7 +102,7 @@ void keep_alive(void) {
     uint64_t now = now_us();
     if (now - tended_at < TEND_US) return;
     heard_at = tended_at = now; /* we were not reading, so this does not count as silence */
-    tend_processes();
+    while_busy();
     if (now_us() - sent_at > (uint64_t)TICK_MS * 1000) send_frame(0, REPLY_ALIVE, NULL, 0);
     flush_stream();
 }
