@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-enum { SLOTS = 32, SLOT_SIZE = 1 << 15, FREE = 0, TAKEN = 1 };
+enum { SLOTS = 48, SLOTS_NOT_FOR_EXEC = 16, SLOT_SIZE = 1 << 15, FREE = 0, TAKEN = 1 };
 
 static _Alignas(16) char pool[SLOTS][SLOT_SIZE];
 /* A slot that outlives exec is marked with its thread and process. */
@@ -18,7 +18,7 @@ static bool replace_holder(int slot, word old, word new) {
 struct buffer take_buffer(size_t room, bool outlives_exec) {
     word holder = outlives_exec ? (word)pthread_self() : TAKEN;
     long process = outlives_exec ? KERNEL(getpid) : 0;
-    for (int slot = 0; slot < SLOTS && room < SLOT_SIZE; slot++) {
+    for (int slot = outlives_exec ? SLOTS_NOT_FOR_EXEC : 0; slot < SLOTS && room < SLOT_SIZE; slot++) {
         /* A thread waits for the child of its vfork, so an earlier child is done with the slot. */
         bool is_abandoned = outlives_exec && holders[slot] == holder && processes[slot] != process;
         if (is_abandoned || replace_holder(slot, FREE, holder)) {

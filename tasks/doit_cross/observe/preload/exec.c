@@ -105,20 +105,15 @@ int start_program(const struct spawn *spawn, const char *path, char *const *argv
     const char *changes[MAX_CHANGES] = {NULL}, **end = list_changes(changes, &texts, environment, program);
     if (program.kind != CAN_ENTER) log_path(EVENT_CODE, AT_FDCWD, path); /* it will not log itself */
     if (program.kind == CANNOT_BE_WATCHED) go_unwatched(path);
-    int result;
     if (program.kind == NEEDS_LAUNCHER) {
         const char *client[] = {settings.launcher[LAUNCHER_CLIENT], settings.launcher[LAUNCHER_SOCKET], path, NULL};
-        result = call_through(spawn, client, 0, argv, environment, changes);
-    } else if (program.kind == NEEDS_STRACE && !settings.is_under_our_strace) {
-        *end = TRACED_VARIABLE "=1";
-        result = call_traced(spawn, path, argv, environment, changes);
-    } else {
-        result = call_real(spawn, path, argv, environment, changes);
+        return call_through(spawn, client, 0, argv, environment, changes);
     }
-    int error = errno;
-    if (result) log_existence(AT_FDCWD, path, 0);
-    errno = error;
-    return result;
+    if (program.kind == NEEDS_STRACE && !settings.is_under_our_strace) {
+        *end = TRACED_VARIABLE "=1";
+        return call_traced(spawn, path, argv, environment, changes);
+    }
+    return call_real(spawn, path, argv, environment, changes);
 }
 
 int check_program(const char *path) {

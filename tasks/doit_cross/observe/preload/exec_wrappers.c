@@ -137,11 +137,14 @@ EXECL(execle, execute, va_arg(rest, char **))
     EXPORT int name(word child, const char *path, word actions, word attributes, char **argv, char **envp) { \
         static function *real;                                                                               \
         struct spawn spawn = {next_function(&real, #plain), child, actions, attributes};                     \
+        int saved_errno = errno;                                                                             \
         BUFFER(found);                                                                                       \
         start();                                                                                             \
         if (!spawn.real) return ENOSYS;                                                                      \
         if (searches) path = find_program(path, &found);                                                     \
-        return path ? start_program(&spawn, path, argv, envp) : errno;                                       \
+        int error = path ? start_program(&spawn, path, argv, envp) : errno;                                  \
+        errno = error ? error : saved_errno;                                                                 \
+        return error;                                                                                        \
     }
 SPAWN(posix_spawn, posix_spawn, false)
 SPAWN(posix_spawnp, posix_spawn, true)

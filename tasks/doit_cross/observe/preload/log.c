@@ -8,7 +8,7 @@
 enum { VERSIONS = 512 };
 
 /* Counts how often paths were created or deleted, by their hash. What follows such a change is no repeat. */
-static uint16_t versions[VERSIONS];
+static unsigned versions[VERSIONS];
 
 /* Marks all the logs as incomplete. It does so by removing a file, which needs no descriptor and no free space. */
 void give_up(void) {
@@ -71,20 +71,20 @@ static void find_in_sysroot(struct buffer *absolute) {
     (void)absolute;
 }
 
-static uint16_t *version_of(const char *path) { return &versions[hash_text(HASH_START, path) % VERSIONS]; }
+static unsigned *version_of(const char *path) { return &versions[hash_text(HASH_START, path) % VERSIONS]; }
 
 void note_creation(int folder, const char *path) {
     BUFFER(absolute);
-    if (find_path(&absolute, folder, path)) ++*version_of(absolute.text);
+    if (find_path(&absolute, folder, path)) __atomic_add_fetch(version_of(absolute.text), 1, __ATOMIC_RELAXED);
 }
 
 static void log_record(const char *target, enum event first, enum event second, int folder, const char *path) {
     BUFFER(absolute);
     if (!find_path(&absolute, folder, path)) return;
-    uint16_t *version = version_of(absolute.text);
+    unsigned *version = version_of(absolute.text);
     bool creates = first == EVENT_MISSING || second == EVENT_APPEND_NEW || second == EVENT_UPDATE_NEW;
-    if (creates || second == EVENT_DELETE) ++*version;
-    uint64_t key = key_of((unsigned)*version << 16 | first << 8 | second, absolute.text);
+    if (creates || second == EVENT_DELETE) __atomic_add_fetch(version, 1, __ATOMIC_RELAXED);
+    uint64_t key = key_of(*version << 16 | first << 8 | second, absolute.text);
     if (is_remembered(key)) return;
     if (*path == '/' && (second == EVENT_CODE || second == EVENT_READ)) find_in_sysroot(&absolute);
     BUFFER(record);

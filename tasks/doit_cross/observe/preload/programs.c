@@ -151,10 +151,7 @@ struct program classify(const char *path) {
     struct program program = {CAN_ENTER, false, false, false};
     BUFFER(line);
     for (int depth = 0; depth < MAX_INTERPRETERS; depth++) {
-        if (why_not_runnable(path)) {
-            log_existence(AT_FDCWD, path, 0);
-            break; /* the real call reports the error */
-        }
+        if (!log_existence(AT_FDCWD, path, 0) || why_not_runnable(path)) break; /* the real call reports the error */
         if (depth) log_path(EVENT_RESOLVE, AT_FDCWD, path);
         int file = open_to_read(path);
         if (file < 0) return (struct program){CANNOT_BE_WATCHED, true, false, false};

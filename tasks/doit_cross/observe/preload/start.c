@@ -44,6 +44,11 @@ static void read_settings(void) {
     settings.agent = keep_variable("DOIT_CROSS_AGENT");
     if (!settings.agent) return;
     keep_lines(keep_variable("DOIT_CROSS_PATHS"), settings.paths, MAX_PATH_LINES);
+    /* Bionic names a library by its real path, which LD_PRELOAD may not. We are first there. */
+    const char *preloads = find_variable(environ, "LD_PRELOAD");
+    size_t begin = kept.size;
+    if (preloads) add_bytes(&kept, preloads, strcspn(preloads, ":"));
+    settings.childs_library = end_text(&kept, begin);
     preload_in_children(NULL); /* the device's own programs may be for another ABI, and would refuse to start */
 }
 
@@ -123,11 +128,12 @@ static void join_job(char *job) {
 
 /* Takes an option that we added off the end of a variable. The sanitizers read /proc/self/environ, which keeps it. */
 static bool hide_option(const char *name, const char *option) {
-    const char *value = find_variable(environ, name), *found = value ? strstr(value, option) : NULL;
-    if (!found || strcmp(found, option) != 0) return false;
-    size_t begin = kept.size;
-    ADD(&kept, name, found > value ? "=" : "");
-    add_bytes(&kept, value, (size_t)(found - value));
+    const char *value = find_variable(environ, name);
+    if (!value || strlen(value) < strlen(option)) return false;
+    size_t begin = kept.size, length = strlen(value) - strlen(option);
+    if (strcmp(value + length, option) != 0) return false;
+    ADD(&kept, name, length ? "=" : "");
+    add_bytes(&kept, value, length);
     change_own_variable(end_text(&kept, begin));
     return true;
 }
@@ -151,6 +157,7 @@ static void read_settings(void) {
     settings.folder = keep_variable("DOIT_CROSS_WATCH");
     if (settings.folder && job && strlen(job) == JOB_LENGTH) join_job(job);
     keep_variable("DOIT_CROSS_WATCH_JOB");
+    log_program();
     const char *journal = keep_variable("DOIT_CROSS_JOURNAL");
     settings.journal = journal && strchr(journal, ':') ? journal : NULL;
     settings.is_under_our_strace = keep_variable(TRACED_VARIABLE);
@@ -159,7 +166,6 @@ static void read_settings(void) {
     hide_option("ASAN_OPTIONS", ANY_LINK_ORDER);
     settings.takes_syslog = hide_option("UBSAN_OPTIONS", REPORT_TO_SYSLOG);
     settings.takes_syslog |= hide_option("LSAN_OPTIONS", REPORT_TO_SYSLOG);
-    log_program();
 #ifdef UNDER_QEMU
     /* Whatever starts from here is a host program, even the shell that system() starts. */
     settings.childs_library = settings.launcher[LAUNCHER_FOLDER] ? settings.launcher[LAUNCHER_LIBRARY] : NULL;
