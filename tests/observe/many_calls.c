@@ -54,7 +54,7 @@ static void use_heap(void) {
 #ifdef __GLIBC__
     FTS *tree = fts_open((char *[]){dir(fts), NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
     for (count = 0; fts_read(tree);) count++;
-    /* With or without us, glibc's fts may miss the file in a 32-bit guest, whose readdir cannot hold the host's offsets. */
+    /* With or without us, glibc's fts may miss the file in a 32-bit guest, as the host's offsets are too large. */
     CHECK(count >= (sizeof(long) == 8 ? 3 : 2) && !fts_close(tree));
 #endif
 }

@@ -67,13 +67,13 @@ def death_test(tmp_path_factory):
     if not SOURCES.is_dir():
         unavailable("googletest's sources not found")
     folder, gtest = tmp_path_factory.mktemp("gtest"), SOURCES / "googletest"
-    (folder / "test.cc").write_text(f"""
+    (folder / "test.cc").write_text("""
         #include "src/gtest-all.cc"
         extern "C" void overflow();
-        TEST(Checks, Dies) {{ EXPECT_DEATH(overflow(), "heap-buffer-overflow"); }}
-        TEST(Checks, Survives) {{ EXPECT_DEATH((void)0, ""); }}
-        TEST(Checks, HidesAChild) {{ if (fork()) wait(NULL); else close(2), overflow(); }}
-        int main(int argc, char **argv) {{ testing::InitGoogleTest(&argc, argv); return RUN_ALL_TESTS(); }}
+        TEST(Checks, Dies) { EXPECT_DEATH(overflow(), "heap-buffer-overflow"); }
+        TEST(Checks, Survives) { EXPECT_DEATH((void)0, ""); }
+        TEST(Checks, HidesAChild) { if (fork()) wait(NULL); else close(2), overflow(); }
+        int main(int argc, char **argv) { testing::InitGoogleTest(&argc, argv); return RUN_ALL_TESTS(); }
     """)
     (folder / "overflow.c").write_text(f"#include <stdlib.h>\nvoid overflow(void) {{ {OVERFLOW} }}")
     for command in (

@@ -19,7 +19,8 @@ long exchange(int type, const char *name, const struct buffer *question, char *a
     long result = type == SOCK_DGRAM ? KERNEL(bind, channel, &address, sizeof address.sun_family) : 0;
     memcpy(address.sun_path, name, length);
     if (*name == '@') address.sun_path[0] = '\0';
-    if (result >= 0) RETRIED(result, KERNEL(connect, channel, &address, offsetof(struct sockaddr_un, sun_path) + length));
+    length += offsetof(struct sockaddr_un, sun_path);
+    if (result >= 0) RETRIED(result, KERNEL(connect, channel, &address, length));
     if (result >= 0) RETRIED(result, KERNEL(sendto, channel, question->text, question->size, MSG_NOSIGNAL, NULL, 0L));
     if (result >= 0) RETRIED(result, KERNEL(recvfrom, channel, answer, room, 0, NULL, NULL));
     result = result < 0 ? -errno : result;

@@ -29,7 +29,8 @@ static bool is_active(void) { return settings.log || settings.journal || setting
 static size_t room_for_changes(char *const *environment) {
     size_t room = 2 * (size_t)PATH_MAX;
     for (; environment && *environment; environment++) {
-        if (starts_with(*environment, "LD_PRELOAD=") || strstr(*environment, "SAN_OPTIONS=")) room += strlen(*environment);
+        bool may_change = starts_with(*environment, "LD_PRELOAD=") || strstr(*environment, "SAN_OPTIONS=");
+        if (may_change) room += strlen(*environment);
     }
     return room;
 }
@@ -76,7 +77,8 @@ static int call_traced(const struct spawn *spawn, const char *path, char *const 
     ADD(&texts, settings.folder, "/.trace");
     changes[0] = "LD_PRELOAD";
     const char *plain[] = {"/bin/sh", script, name, path, NULL};
-    const char *preloading[] = {"/bin/sh", script, name, "/bin/sh", "-c", "export \"$0\"; exec \"$@\"", preload, path, NULL};
+    const char *set_and_run = "export \"$0\"; exec \"$@\"";
+    const char *preloading[] = {"/bin/sh", script, name, "/bin/sh", "-c", set_and_run, preload, path, NULL};
     return call_through(spawn, strchr(preload, '=') ? preloading : plain, 1, argv, environment, changes);
 }
 

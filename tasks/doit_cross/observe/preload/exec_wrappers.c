@@ -29,8 +29,8 @@ int call_real(const struct spawn *spawn, const char *path, char *const *argv, ch
     }
     add_item(&variables, NULL);
     word list = (word)variables.text;
-    if (spawn) return (int)spawn->real(spawn->child, (word)path, spawn->actions, spawn->attributes, (word)argv, list, 0);
-    return (int)next_function(&real, "execve")((word)path, (word)argv, list, 0, 0, 0, 0);
+    if (!spawn) return (int)next_function(&real, "execve")((word)path, (word)argv, list, 0, 0, 0, 0);
+    return (int)spawn->real(spawn->child, (word)path, spawn->actions, spawn->attributes, (word)argv, list, 0);
 }
 
 static char *const *replace_first(struct buffer *list, const char *const *first, size_t dropped, char *const *argv) {

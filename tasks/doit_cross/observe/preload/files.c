@@ -21,7 +21,8 @@ void examines(struct call *call, struct place place, word status, size_t mode_of
 }
 
 void resolves(struct call *call, struct place place, word given_buffer) {
-    bool is_same = invoke(call) && given_buffer != *place.argument && strcmp(pointer(call->result), path_of(place)) == 0;
+    bool keeps_path = given_buffer != *place.argument;
+    bool is_same = invoke(call) && keeps_path && strcmp(pointer(call->result), path_of(place)) == 0;
     log_look(call, place, is_same ? EVENT_EXISTS : EVENT_RESOLVE);
 }
 

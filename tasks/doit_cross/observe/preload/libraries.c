@@ -22,7 +22,7 @@ static struct object describe(const struct dl_phdr_info *library) {
         if (segment->p_type == PT_DYNAMIC) object.entries = pointer((word)(library->dlpi_addr + segment->p_vaddr));
     }
     object.names = dynamic_table(object.entries, library->dlpi_addr, DT_STRTAB);
-    for (const ElfW(Dyn) *entry = object.entries; object.names && entry->d_tag; entry++) {
+    for (const ElfW(Dyn) *entry = object.entries; entry && object.names && entry->d_tag; entry++) {
         if (entry->d_tag == DT_RPATH) object.rpath = object.names + entry->d_un.d_val;
         if (entry->d_tag == DT_RUNPATH) object.runpath = object.names + entry->d_un.d_val;
     }
@@ -74,9 +74,10 @@ static int log_library(struct dl_phdr_info *library, size_t size, void *is_first
     if (*(bool *)is_first) program = object;
     *(bool *)is_first = false;
     loads_logged = library->dlpi_adds;
-    if (strcmp(object.path, settings.library) == 0 || !is_first_time(LOADED + library->dlpi_addr, object.path)) return 0;
+    if (strcmp(object.path, settings.library) == 0) return 0;
+    if (!is_first_time(LOADED + library->dlpi_addr, object.path)) return 0;
     if (strchr(object.path, '/')) log_path(EVENT_CODE, AT_FDCWD, object.path);
-    for (const ElfW(Dyn) *entry = object.entries; object.names && entry->d_tag; entry++) {
+    for (const ElfW(Dyn) *entry = object.entries; entry && object.names && entry->d_tag; entry++) {
         const char *name = entry->d_tag == DT_NEEDED ? object.names + entry->d_un.d_val : "/";
         if (!strchr(name, '/') && is_first_time(SEARCHED, name)) search(&object, name);
     }

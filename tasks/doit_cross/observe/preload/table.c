@@ -109,7 +109,8 @@ WRAP(chdir, enters(call, PATH(0)))
 #define WALK(name) WRAP(name, walks(call, PATH(0)))
 #define GLOB(name) WRAP(name, globs(call, PATH(0)))
 WRAP_POINTER(opendir, lists(call, PATH(0))) WRAP_POINTER(fdopendir, lists(call, DESCRIPTOR(0)))
-BOTH(SCAN, scandir) BOTH(SCAN_AT, scandirat) BOTH(ENTRIES, getdents) BOTH(ENTRIES, getdirentries) ENTRIES(posix_getdents)
+BOTH(SCAN, scandir) BOTH(SCAN_AT, scandirat) BOTH(ENTRIES, getdents)
+BOTH(ENTRIES, getdirentries) ENTRIES(posix_getdents)
 BOTH(WALK, ftw) BOTH(WALK, nftw) TIME64(WALK, __ftw64_time64) TIME64(WALK, __nftw64_time64)
 BOTH(GLOB, glob) TIME64(GLOB, __glob64_time64)
 
@@ -213,7 +214,7 @@ static void executes(struct call *call, int folder, const word *a) {
 /* The same by number. The flags of openat2 start its structure. Some numbers are too new for some headers. */
 static void by_number(struct call *call, word *a) {
     enum { OPENAT2 = 437, FACCESSAT2 = 439, FCHMODAT2 = 452 };
-#define CASE(name, body) case SYS_##name: body; break;
+#define CASE(name, body) case SYS_##name: (body); break;
     switch (call->arguments[0]) {
         CASE(openat, opens(call, AT(0), (int)a[2]))
         case OPENAT2: opens(call, AT(0), a[2] ? *(int *)pointer(a[2]) : 0); break;
