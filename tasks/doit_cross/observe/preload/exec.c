@@ -29,7 +29,8 @@ static bool is_active(void) { return settings.log || settings.journal || setting
 static size_t room_for_changes(char *const *environment) {
     size_t room = 2 * (size_t)PATH_MAX;
     for (; environment && *environment; environment++) {
-        if (starts_with(*environment, "LD_PRELOAD=") || strstr(*environment, "SAN_OPTIONS=")) room += strlen(*environment);
+        bool may_change = starts_with(*environment, "LD_PRELOAD=") || strstr(*environment, "SAN_OPTIONS=");
+        if (may_change) room += strlen(*environment);
     }
     return room;
 }
@@ -76,7 +77,8 @@ static int call_traced(const struct spawn *spawn, const char *path, char *const 
     ADD(&texts, settings.folder, "/.trace");
     changes[0] = "LD_PRELOAD";
     const char *plain[] = {"/bin/sh", script, name, path, NULL};
-    const char *preloading[] = {"/bin/sh", script, name, "/bin/sh", "-c", "export \"$0\"; exec \"$@\"", preload, path, NULL};
+    const char *set_and_run = "export \"$0\"; exec \"$@\"";
+    const char *preloading[] = {"/bin/sh", script, name, "/bin/sh", "-c", set_and_run, preload, path, NULL};
     return call_through(spawn, strchr(preload, '=') ? preloading : plain, 1, argv, environment, changes);
 }
 
@@ -105,20 +107,15 @@ int start_program(const struct spawn *spawn, const char *path, char *const *argv
     const char *changes[MAX_CHANGES] = {NULL}, **end = list_changes(changes, &texts, environment, program);
     if (program.kind != CAN_ENTER) log_path(EVENT_CODE, AT_FDCWD, path); /* it will not log itself */
     if (program.kind == CANNOT_BE_WATCHED) go_unwatched(path);
-    int result;
     if (program.kind == NEEDS_LAUNCHER) {
         const char *client[] = {settings.launcher[LAUNCHER_CLIENT], settings.launcher[LAUNCHER_SOCKET], path, NULL};
-        result = call_through(spawn, client, 0, argv, environment, changes);
-    } else if (program.kind == NEEDS_STRACE && !settings.is_under_our_strace) {
-        *end = TRACED_VARIABLE "=1";
-        result = call_traced(spawn, path, argv, environment, changes);
-    } else {
-        result = call_real(spawn, path, argv, environment, changes);
+        return call_through(spawn, client, 0, argv, environment, changes);
     }
-    int error = errno;
-    if (result) log_existence(AT_FDCWD, path, 0);
-    errno = error;
-    return result;
+    if (program.kind == NEEDS_STRACE && !settings.is_under_our_strace) {
+        *end = TRACED_VARIABLE "=1";
+        return call_traced(spawn, path, argv, environment, changes);
+    }
+    return call_real(spawn, path, argv, environment, changes);
 }
 
 int check_program(const char *path) {
