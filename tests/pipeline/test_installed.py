@@ -41,7 +41,7 @@ def test_init_then_test_arm(repository, tmp_path, source):
         run(*pip, "wheel", *offline, "-w", tmp_path, repository)
         what = next(tmp_path.glob("*.whl"))
         # The preload library and the device agent are compiled on the user's machine.
-        for folder in ("doit_cross/observe/preload", "doit_cross/agent"):
+        for folder in ("doit_cross/observe/preload", "doit_cross/devices/agent"):
             sources = {f"{folder}/{path.name}" for path in (REPOSITORY / "tasks" / folder).glob("*.[ch]")}
             assert {name[-2:] for name in sources} == {".c", ".h"}
             with zipfile.ZipFile(what) as wheel:

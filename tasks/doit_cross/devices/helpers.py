@@ -11,7 +11,7 @@ from doit_cross.observe.watcher import SOURCES
 from doit_cross.state.c_programs import LIBRARY, built_once
 from doit_cross.state.session import Session
 
-_NATIVE = Path(__file__).parents[1] / "executor/launcher/native"
+_NATIVE = Path(__file__).with_name("native")
 
 Helper = Literal["client", "stopwatch", "guest library", "device library", "load check", "load check library"]
 _FOR_THIS_HOST = ("client", "stopwatch")

@@ -32,10 +32,14 @@ CHECKS_LEAKS = ("__asan_init", "__lsan_init")
 CHECKS_RACES = "__tsan_init"
 STARTS_PROGRAMS = ("execv", "execl", "posix_spawn", "system\0", "popen\0", "wordexp\0")
 BYPASSES_LIBC = ("Go build ID: ", "runtime.goexit", "/rustix-")
+HOLDS_SANITIZER = "__sanitizer_on_print"
 LOOKS_FOR_TRACER = "TracerPid"
 READS_ENVIRON = "environ\0"
 CATCH2_V2 = " is a Catch v"
-_MARKS = (*CHECKS_LEAKS, CHECKS_RACES, *STARTS_PROGRAMS, *BYPASSES_LIBC, LOOKS_FOR_TRACER, READS_ENVIRON, CATCH2_V2)
+_MARKS = (
+    *(*CHECKS_LEAKS, *STARTS_PROGRAMS, *BYPASSES_LIBC),
+    *(CHECKS_RACES, HOLDS_SANITIZER, LOOKS_FOR_TRACER, READS_ENVIRON, CATCH2_V2),
+)
 
 
 class BuildContext:

@@ -16,6 +16,7 @@ from doit_cross.executor.context import (
     BYPASSES_LIBC,
     CHECKS_LEAKS,
     CHECKS_RACES,
+    HOLDS_SANITIZER,
     LIBRARY_PATH,
     LOOKS_FOR_TRACER,
     STARTS_PROGRAMS,
@@ -80,6 +81,9 @@ class HostPlace:
         ):
             options += ["-E", f"LD_PRELOAD={preloads}"]
             env["LD_PRELOAD"] = None
+        if watch and can_enter and HOLDS_SANITIZER in context.marks(inputs.code[:1]):
+            for variable in ("UBSAN_OPTIONS", "LSAN_OPTIONS"):  # the library hears a linked-in runtime through syslog
+                env[variable] = f"{env.get(variable, os.environ.get(variable)) or ''}:log_to_syslog=1"
         argv = (*emulator, *options, *launch.argv)
         if watch:
             given = emulator[emulator.index("-L") + 1] if "-L" in emulator[:-1] else env.get("QEMU_LD_PREFIX")

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-SOURCE_FOLDER = Path(__file__).parents[2] / "agent"
+SOURCE_FOLDER = Path(__file__).parents[1] / "agent"
 
 _SOURCE = b"".join(path.read_bytes() for path in sorted(SOURCE_FOLDER.glob("*.[ch]")))
 AGENT_PREFIX = "agent-"

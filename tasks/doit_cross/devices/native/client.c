@@ -1,4 +1,4 @@
-/* Stands in for a target program on this host. executor/launcher/client.py is the other end of its socket.
+/* Stands in for a target program on this host. devices/launcher/client.py is the other end of its socket.
  *
  *     client SOCKET PATH ARGV0 ARG...
  *
