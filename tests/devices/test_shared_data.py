@@ -7,7 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from doit_cross.devices.base import SharedData
-from doit_cross.devices.remote.staging import RemoteFolder
+from doit_cross.devices.remote import file_requests
+from doit_cross.devices.remote.connection import DiskFull
+from doit_cross.devices.remote.sandbox_dirs import SandboxDir
 from support.bench import ignore
 
 LOOK = "find . | sort; find . -type d -o -type f | sort | xargs stat -c %a; cat data/*/* big own/* | md5sum"
@@ -53,9 +55,7 @@ def spec_with(bench):
 @pytest.fixture
 def listings(monkeypatch):
     calls = []
-    monkeypatch.setattr(
-        RemoteFolder, "listing", lambda self, real=RemoteFolder.listing: calls.append(self) or real(self)
-    )
+    monkeypatch.setattr(SandboxDir, "survey", lambda *args, real=SandboxDir.survey: calls.append(args) or real(*args))
     return calls
 
 
@@ -91,7 +91,10 @@ def test_more_changes_than_inotify_can_queue(bench):
 
 @pytest.mark.parametrize("bench", ["adb"], indirect=True)
 def test_without_enough_watches_the_folder_is_listed(bench, spec_with, listings, monkeypatch):
-    monkeypatch.setattr(RemoteFolder, "add", lambda self, paths: None)
+    def run_out(*args):
+        raise DiskFull("the board", "our folder")
+
+    monkeypatch.setattr(file_requests, "watch", run_out)
     for _ in range(3):
         assert bench.says("cat data/1/1; echo x >data/1/1", spec_with({})) == "1"
     assert len(listings) == 3

@@ -9,10 +9,11 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from doit_cross.devices.remote.connection import Call, Connection, RequestFailed
-from doit_cross.devices.sandbox_dirs import FOLDER
 from doit_cross.transports import protocol
 from doit_cross.transports.protocol import Field, RequestKind
 
+FOLDER = "folder"
+"""The stat key of any folder that we can read and write."""
 STATUS = "tnnnnn"
 """The types of a file's status in a reply."""
 _BATCH = 256
@@ -35,6 +36,10 @@ def stat_keys_in(rows: Iterable[Sequence[Any]]) -> dict[str, str]:
 
 def is_file(stat_key: str | None, size: int, mode: int) -> bool:
     return stat_key is not None and stat_key.startswith(f"{size} {stat.S_IFREG | mode:x} ")
+
+
+def size_in(stat_key: str) -> int:
+    return int(stat_key.partition(" ")[0])
 
 
 def ctime_in(stat_key: str) -> float:

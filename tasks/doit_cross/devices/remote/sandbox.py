@@ -12,7 +12,7 @@ from doit_cross.devices.base import Launch, ProcessExit, SandboxSpec
 from doit_cross.devices.remote import file_requests, system_logs
 from doit_cross.devices.remote.connection import Connection, DiskFull, RequestFailed
 from doit_cross.devices.remote.process import RemoteProcess
-from doit_cross.devices.remote.staging import SANDBOXES, StagingPlan
+from doit_cross.devices.remote.staging import StagingPlan
 from doit_cross.devices.symbols import symbolise
 from doit_cross.model.errors import DeviceLost, Unavailable
 from doit_cross.system.files import remove
@@ -27,8 +27,8 @@ Add = Callable[[SandboxSpec], dict[str, str]]
 class RemoteSandbox:
     """A folder on a device that holds one test's files. Programs run in it, and outputs are pulled from it."""
 
-    def __init__(self, connection: Connection, name: str, plan: StagingPlan, add: Add) -> None:
-        self._relative = f"{SANDBOXES}/{name}"
+    def __init__(self, connection: Connection, relative: str, plan: StagingPlan, add: Add) -> None:
+        self._relative = relative
         self.path = f"{connection.folder}/{self._relative}"
         self._connection = connection
         self._plan = plan

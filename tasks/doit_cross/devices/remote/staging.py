@@ -7,8 +7,7 @@ and so is detected.
 Hundreds of tiny files are not worth a second copy. They go directly into the sandbox's folder, which is reused.
 """
 
-import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -16,14 +15,11 @@ from doit_cross.config.devices import Devices
 from doit_cross.devices.base import MANY_FILES, SandboxSpec, StagedFile, mode_of, size_of
 from doit_cross.devices.remote import file_requests
 from doit_cross.devices.remote.blobs import Blob, blob_path
-from doit_cross.devices.remote.connection import Connection, DiskFull, RequestFailed
-from doit_cross.devices.remote.file_requests import FilePlacement
-from doit_cross.devices.sandbox_dirs import FOLDER, Changes, Contents, SandboxDir
+from doit_cross.devices.remote.connection import Connection
+from doit_cross.devices.remote.file_requests import FOLDER, FilePlacement
+from doit_cross.devices.remote.sandbox_dirs import Changes, Contents, SandboxDir
 from doit_cross.elf.binary import is_elf
-from doit_cross.model.errors import CrossError
-from doit_cross.transports.protocol import RequestKind
 
-SANDBOXES = "sandboxes"
 _TINY = 16 << 10
 
 Ensure = Callable[[dict[str, StagedFile]], None]
@@ -99,80 +95,43 @@ def plan_staging(spec: SandboxSpec, settings: Devices, shared: StagingPlan | Non
     )
 
 
-class RemoteFolder:
-    """One sandbox folder on a device. It is its own `FolderAccess` and `Inotify`."""
+class Filler:
+    """Fills one sandbox folder. `ensure` uploads the blobs, and `send` the direct files."""
 
-    def __init__(self, connection: Connection, sandbox_dir: SandboxDir) -> None:
-        self._connection, self._sandbox_dir = connection, sandbox_dir
-        self._root, self._instance = f"{SANDBOXES}/{sandbox_dir.name}", int(sandbox_dir.name)
+    def __init__(self, connection: Connection, folder: SandboxDir, ensure: Ensure, send: Send) -> None:
+        self._connection, self._folder, self._ensure, self._send = connection, folder, ensure, send
 
-    def survey(self) -> dict[str, str] | None:
-        """Return the stat key of everything in the folder, or None if it is not a folder or cannot be listed."""
-        try:
-            found = file_requests.listing(self._connection, self._root)
-        except RequestFailed:
-            return None
-        return found if found.pop("", None) == FOLDER else None
+    def populate(self, plan: StagingPlan) -> None:
+        """Make the folder hold exactly the planned files."""
+        with self._folder.filling(self._connection, plan.wanted) as changes:
+            # This is first, as what the last test left may be what fills the disk.
+            self._folder.remove(self._connection, changes.remove)
+            self._place(plan, changes)
 
-    def listing(self) -> dict[str, str]:
-        if (found := self.survey()) is None:
-            file_requests.change(self._connection, remove=[self._root], folders=[self._root])
-        return found or {}
-
-    def stat_keys(self, paths: Iterable[str]) -> dict[str, str]:
-        found = file_requests.stat_keys_of(self._connection, map(self._path, paths))
-        return {path[len(self._root) + 1 :]: stat_key for path, stat_key in found.items()}
-
-    def remove(self, paths: Iterable[str]) -> None:
-        file_requests.change(self._connection, remove=map(self._path, paths))
-
-    def populate(self, plan: StagingPlan, ensure: Ensure, send: Send) -> None:
-        """Make the folder hold exactly the planned files. `ensure` uploads the blobs, and `send` the direct files."""
-        with self._sandbox_dir.filling(self, plan.wanted) as changes:
-            self.remove(changes.remove)  # first, as what the last test left may be what fills the disk
-            self._place(plan, changes, ensure, send)
-
-    def extend(self, plan: StagingPlan, ensure: Ensure, send: Send) -> dict[str, str]:
+    def extend(self, plan: StagingPlan) -> dict[str, str]:
         """Add files to a folder that is in use. Return the stat keys of the files and folders, by their paths in it."""
-        there = self.stat_keys([*plan.wanted.folders, *plan.files])  # what a program has put there itself stays
+        # What a program has put there itself stays.
+        there = self._folder.stat_keys(self._connection, [*plan.wanted.folders, *plan.files])
         folders, files = sorted(plan.wanted.folders - there.keys()), [path for path in plan.files if path not in there]
-        self._place(plan, Changes(set(), folders, files, files), ensure, send)
-        return dict.fromkeys(folders, FOLDER) | {path: self._sandbox_dir.file_states[path][1] for path in files}
+        self._place(plan, Changes(set(), folders, files, files))
+        return dict.fromkeys(folders, FOLDER) | {path: self._folder.file_states[path][1] for path in files}
 
-    def inotify(self) -> "RemoteFolder":
-        return self
-
-    def add(self, paths: Sequence[str]) -> list[int] | None:
-        try:
-            return file_requests.watch(self._connection, self._instance, map(self._path, paths))
-        except (RequestFailed, DiskFull):  # inotify says that its watches have run out as a full disk does
-            return None
-
-    def read(self) -> bytes:
-        return b"".join(row[0] for row in self._connection.call(RequestKind.CHANGES, self._instance).result("b"))
-
-    def close(self) -> None:
-        with contextlib.suppress(CrossError):  # then the agent has gone, and its watches with it
-            self._connection.call(RequestKind.WATCH, self._instance)
-
-    def _path(self, path: str) -> str:
-        return f"{self._root}/{path}" if path else self._root
-
-    def _place(self, plan: StagingPlan, changes: Changes, ensure: Ensure, send: Send) -> None:
+    def _place(self, plan: StagingPlan, changes: Changes) -> None:
+        folder = self._folder
         files = {path: plan.part_with(path).files[path] for path in changes.examined}
         new = [files[path] for path in changes.files if path not in plan.part_with(path).direct]
         direct = [files[path] for path in changes.files if path in plan.part_with(path).direct]
-        ensure({each.content: each.file for each in (*new, *(each for each in files.values() if each.is_link))})
+        self._ensure({each.content: each.file for each in (*new, *(each for each in files.values() if each.is_link))})
         stat_keys = file_requests.change(
             self._connection,
-            folders=map(self._path, changes.folders),
-            files=(FilePlacement(each.content, self._path(each.file.path), each.is_link) for each in new),
+            folders=map(folder.path, changes.folders),
+            files=(FilePlacement(each.content, folder.path(each.file.path), each.is_link) for each in new),
         )
         if direct:
-            stat_keys |= send([_direct_blob(self._root, each) for each in direct])
-        self._sandbox_dir.note({path: (files[path].key, stat_keys[self._path(path)]) for path in changes.files})
+            stat_keys |= self._send([_direct_blob(folder, each) for each in direct])
+        folder.note({path: (files[path].key, stat_keys[folder.path(path)]) for path in changes.files})
 
 
-def _direct_blob(root: str, planned: PlannedFile) -> Blob:
+def _direct_blob(folder: SandboxDir, planned: PlannedFile) -> Blob:
     file = planned.file
-    return Blob(f"{root}/{file.path}", file, planned.size, mode_of(file), file.source)
+    return Blob(folder.path(file.path), file, planned.size, mode_of(file), file.source)

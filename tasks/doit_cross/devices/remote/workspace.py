@@ -15,11 +15,12 @@ from doit_cross.devices.remote.agent_source import AGENT_NAME, AGENT_PREFIX
 from doit_cross.devices.remote.blob_store import BlobStore, Known
 from doit_cross.devices.remote.blobs import BLOBS, prepare_blobs
 from doit_cross.devices.remote.connection import Connection, DiskFull
+from doit_cross.devices.remote.file_requests import FOLDER
 from doit_cross.devices.remote.lease import Lease
 from doit_cross.devices.remote.sandbox import RemoteSandbox
-from doit_cross.devices.remote.staging import SANDBOXES, RemoteFolder, StagingPlan, plan_staging
+from doit_cross.devices.remote.sandbox_dirs import SANDBOXES, FileStates, SandboxDir, SandboxDirPool
+from doit_cross.devices.remote.staging import Filler, StagingPlan, plan_staging
 from doit_cross.devices.remote.transfer import Meter, Uploader
-from doit_cross.devices.sandbox_dirs import FOLDER, FileStates, SandboxDir, SandboxDirPool
 from doit_cross.model.errors import CrossError, DeviceLost, Unavailable
 from doit_cross.state.session import Session
 
@@ -63,7 +64,7 @@ class Workspace:
         missing = list(self._blobs.missing(connection, wanted).values())
         for spec in self._with_direct_files(specs):
             with self._sandbox_dirs.take(spec) as sandbox_dir:
-                found, states = RemoteFolder(connection, sandbox_dir).survey() or {}, sandbox_dir.file_states
+                found, states = sandbox_dir.survey(connection) or {}, sandbox_dir.file_states
                 for part in self._plan(spec).parts:
                     damaged = (path for path, key in part.direct.items() if states.get(path) != (key, found.get(path)))
                     missing += (part.files[path].file for path in damaged)
@@ -104,22 +105,22 @@ class Workspace:
             self._blobs.pinned(plan.contents, plan.shared.contents if plan.shared else ()),
             self._sandbox_dirs.take(spec) as sandbox_dir,
         ):
-            folder = RemoteFolder(connection, sandbox_dir)
 
             def ensure(wanted: dict[str, StagedFile]) -> None:
                 self._blobs.ensure(connection, wanted, self._room(sandbox_dir) - plan.copied_bytes, meter)
 
             send = functools.partial(self._uploader.send, connection, patches={}, meter=meter)
-            self._retry_after_cleanup(lease, lambda: folder.populate(plan, ensure, send))
+            filler = Filler(connection, sandbox_dir, ensure, send)
+            self._retry_after_cleanup(lease, lambda: filler.populate(plan))
 
             def add(more: SandboxSpec) -> dict[str, str]:
                 added = plan_staging(more, self._copying)
                 self._check_fit(added)
                 with self._blobs.pinned(added.contents):
-                    return folder.extend(added, ensure, send)
+                    return filler.extend(added)
 
             try:
-                yield RemoteSandbox(connection, sandbox_dir.name, plan, add)
+                yield RemoteSandbox(connection, sandbox_dir.root, plan, add)
             except DiskFull:
                 self._blobs.trim(connection, 0)  # the next test may find room
                 raise
@@ -131,8 +132,7 @@ class Workspace:
             if lease and lease.is_intact():
                 self._clean_up(lease.connection, retained)
                 for sandbox_dir in retained:
-                    folder = RemoteFolder(lease.connection, sandbox_dir)
-                    folder.remove(sandbox_dir.leftovers(folder))
+                    sandbox_dir.remove_leftovers(lease.connection)
                 self._blobs.trim(lease.connection, self._cap - sum(sandbox_dir.size for sandbox_dir in retained))
         record = WorkspaceRecord(
             dict(self._blobs.known),

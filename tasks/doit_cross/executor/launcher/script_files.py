@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from doit_cross.devices.base import GrowingSandbox, SandboxSpec
-from doit_cross.devices.sandbox_dirs import FOLDER as FOLDER_KEY
+from doit_cross.devices.remote.file_requests import FOLDER as FOLDER_KEY
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
 from doit_cross.executor.launcher.shared_files import Note, Question, SharedFiles

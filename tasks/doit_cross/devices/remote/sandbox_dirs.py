@@ -9,15 +9,16 @@ import contextlib
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from sys import intern
-from typing import Protocol
 
 from msgspec import Struct
 
 from doit_cross.devices.base import MANY_FILES, SandboxSpec
-from doit_cross.devices.changed_paths import ChangedPaths, Inotify
+from doit_cross.devices.remote import file_requests
+from doit_cross.devices.remote.changed_paths import ChangedPaths
+from doit_cross.devices.remote.connection import Connection, RequestFailed
+from doit_cross.devices.remote.file_requests import FOLDER, size_in
 
-FOLDER = "folder"
-"""The stat key of any folder that we can read and write."""
+SANDBOXES = "sandboxes"
 _MANY_BYTES = 16 << 20
 _SPARE_DIRS = 2
 
@@ -36,18 +37,6 @@ class Contents(Struct, eq=False):
     @classmethod
     def of(cls, files: Mapping[str, str], folders: Iterable[str] = (), shared: "Contents | None" = None) -> "Contents":
         return cls(files, _with_parents({*(path.rpartition("/")[0] for path in files), *folders} - {"."}), shared)
-
-
-class FolderAccess(Protocol):
-    """The ways to look at one sandbox folder."""
-
-    def listing(self) -> dict[str, str]:
-        """Return the stat key of everything in the folder. If that is missing or damaged, make an empty one."""
-
-    def stat_keys(self, paths: Iterable[str]) -> dict[str, str]:
-        """Return the stat keys of the paths that exist."""
-
-    def inotify(self) -> Inotify: ...
 
 
 class Changes(Struct, frozen=True):
@@ -71,6 +60,7 @@ class SandboxDir:
 
     def __init__(self, name: str, file_states: FileStates) -> None:
         self.name = name
+        self.root = f"{SANDBOXES}/{name}"
         self.file_states: FileStates = {}
         self.size = 0
         self.busy = False
@@ -88,6 +78,10 @@ class SandboxDir:
         """Whether the folder would be slow to fill again."""
         return len(self.file_states) > MANY_FILES or self.size > _MANY_BYTES
 
+    def path(self, inside: str) -> str:
+        """Return a path in the sandbox as the agent takes it, which is relative to our folder on the device."""
+        return f"{self.root}/{inside}"
+
     def note(self, states: FileStates) -> None:
         """Record files that we have just put in the folder."""
         self._forget(states)
@@ -96,13 +90,29 @@ class SandboxDir:
         self.size += sum(size_in(stat_key) for _, stat_key in states.values())
         self._added.update(states)
 
+    def survey(self, connection: Connection) -> dict[str, str] | None:
+        """Return the stat key of everything in the folder, or None if it is not a folder or cannot be listed."""
+        try:
+            found = file_requests.listing(connection, self.root)
+        except RequestFailed:
+            return None
+        return found if found.pop("", None) == FOLDER else None
+
+    def stat_keys(self, connection: Connection, paths: Iterable[str]) -> dict[str, str]:
+        """Return the stat keys of the paths that exist."""
+        found = file_requests.stat_keys_of(connection, map(self.path, paths))
+        return {path[len(self.root) + 1 :]: stat_key for path, stat_key in found.items()}
+
+    def remove(self, connection: Connection, paths: Iterable[str]) -> None:
+        file_requests.change(connection, remove=map(self.path, paths))
+
     @contextlib.contextmanager
-    def filling(self, access: FolderAccess, wanted: Contents) -> Iterator[Changes]:
+    def filling(self, connection: Connection, wanted: Contents) -> Iterator[Changes]:
         """Yield the changes that give the folder these contents. The caller makes them, and calls `note`."""
-        changes = self._compare(access, wanted)
+        changes = self._compare(connection, wanted)
         yield changes
         if (shared := wanted.shared) and self._can_watch:
-            watcher = self._watcher = self._watcher or ChangedPaths(access.inotify())
+            watcher = self._watcher = self._watcher or ChangedPaths(connection, int(self.name), self.root)
             paths = ["", *changes.examined_folders, *(path for path in changes.examined if path in shared.files)]
             self._can_watch = watcher.watch(paths, (*changes.unwanted, *changes.folders, *changes.files))
             self._contents = wanted
@@ -110,25 +120,28 @@ class SandboxDir:
                 self.stop_watching()
         self._added = set()
 
-    def leftovers(self, access: FolderAccess) -> list[str]:
-        """Return what tests have left or changed in the folder, which no later test may see."""
+    def remove_leftovers(self, connection: Connection) -> None:
+        """Remove what tests have left or changed in the folder, which no later test may see."""
         kept = self._contents or Contents.of({path: content for path, (content, _) in self.file_states.items()})
-        return self._compare(access, kept).remove
+        self.remove(connection, self._compare(connection, kept).remove)
 
     def stop_watching(self) -> None:
         watcher, self._watcher, self._contents = self._watcher, None, None
         if watcher:
-            watcher.inotify.close()
+            watcher.close()
 
-    def _compare(self, access: FolderAccess, wanted: Contents) -> Changes:
+    def _compare(self, connection: Connection, wanted: Contents) -> Changes:
         shared, suspects = wanted.shared or Contents({}, set()), self._suspects(wanted)
         self._contents = None  # until the changes have been made
         if suspects is None:
             self.stop_watching()
-            found = access.listing()
+            found = self.survey(connection)
+            if found is None:  # it is missing or damaged
+                file_requests.change(connection, remove=[self.root], folders=[self.root])
+                found = {}
             self._forget(self.file_states.keys() - found.keys())
             return self._reconcile(found, {**shared.files, **wanted.files}, shared.folders | wanted.folders)
-        found = access.stat_keys(suspects)
+        found = self.stat_keys(connection, suspects)
         self._forget(suspects - found.keys())
         files = {path: shared.files[path] for path in suspects if path in shared.files}
         return self._reconcile(found, {**files, **wanted.files}, wanted.folders | (suspects & shared.folders))
@@ -160,10 +173,6 @@ class SandboxDir:
 
     def _forget(self, paths: Iterable[str]) -> None:
         self.size -= sum(size_in(self.file_states.pop(path)[1]) for path in paths if path in self.file_states)
-
-
-def size_in(stat_key: str) -> int:
-    return int(stat_key.partition(" ")[0])
 
 
 def _with_parents(paths: Iterable[str]) -> set[str]:
