@@ -8,13 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from signal import Signals
-from typing import Literal, Protocol, cast
+from typing import TYPE_CHECKING, Literal, Protocol, cast
 
 from msgspec import Struct
 
 from doit_cross.model.device import DeviceInfo, Requirement
 from doit_cross.state.digests import EXECUTABLE_MARK, FOLDER, content_hash
 from doit_cross.system.processes import check_cancelled
+
+if TYPE_CHECKING:
+    from doit_cross.devices.remote.device import RemoteDevice
 
 CHUNK = 1 << 18
 MANY_FILES = 200
@@ -201,46 +204,8 @@ class Device(Protocol):
     def close(self) -> None: ...
 
 
-class Remote(Device, Protocol):
-    """A phone or board, to which files must be sent.
-
-    Any call may raise DeviceLost, Unavailable (a full disk, say), SourceChanged or Cancelled. The lease is
-    taken by the first call that writes, and held until `close`.
-    """
-
-    def missing(self, specs: Sequence[SandboxSpec]) -> list[StagedFile]:
-        """Ask the device which files `stage` would have to send. This changes nothing."""
-
-    def stage(
-        self,
-        specs: Sequence[SandboxSpec],
-        on_bytes: Callable[[int], None],
-        *,
-        whole: bool = False,
-        on_planned: Callable[[int], None] = ignore_bytes,
-    ) -> None:
-        """Send the file contents that the device lacks. Tests may be running meanwhile.
-
-        Files that go directly into a sandbox are sent only with `whole`, and no test may be running then.
-
-        `on_planned` receives the number of bytes that `on_bytes` is about to count, so that a progress bar can have a
-        total. It receives a negative number for bytes that are not sent after all, because of compression or an error.
-        """
-
-    def sandbox(
-        self, spec: SandboxSpec, on_bytes: Callable[[int], None], *, on_planned: Callable[[int], None] = ignore_bytes
-    ) -> AbstractContextManager[GrowingSandbox]:
-        """Provide a sandbox for the length of the context, sending or repairing whatever it lacks."""
-
-    def log_since(self, began: float) -> str:
-        """Return what Android has logged since this `time.monotonic`. Other systems give nothing."""
-
-    def reconnect(self) -> bool:
-        """After DeviceLost, try once to reach the device again. `info` is read anew."""
-
-
-def remote_of(device: Device) -> Remote | None:
-    return None if device.info.sees_host_files else cast("Remote", device)
+def remote_of(device: Device) -> "RemoteDevice | None":
+    return None if device.info.sees_host_files else cast("RemoteDevice", device)
 
 
 def mode_of(file: StagedFile) -> int:

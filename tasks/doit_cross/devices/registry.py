@@ -5,18 +5,14 @@ import os
 import re
 import threading
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from doit_cross.config.resolved import Build
-from doit_cross.devices.base import Device
+from doit_cross.devices.base import Device, remote_of
 from doit_cross.model.device import invalid_device, is_this_host
 from doit_cross.model.errors import DeviceLost, UsageError
 from doit_cross.state.session import Session
-
-if TYPE_CHECKING:
-    from doit_cross.devices.remote.device import RemoteDevice
 
 
 class DeviceRegistry:
@@ -25,7 +21,6 @@ class DeviceRegistry:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._open: dict[Hashable, Device] = {}
-        self._remote: dict[Device, RemoteDevice] = {}
         self._opening: dict[Hashable, threading.Lock] = {}
         self._threads: list[threading.Thread] = []
 
@@ -47,8 +42,9 @@ class DeviceRegistry:
 
         The device's `info` may then be more complete.
         """
-        if device in self._remote and not self._session.read_only:
-            self._remote[device].start_agent(build)
+        remote = remote_of(device)
+        if remote and not self._session.read_only:
+            remote.start_agent(build)
 
     def start_emulator(self, build: Build) -> list[Device]:
         """Start a configured emulator that suits the build, if there is one."""
@@ -101,9 +97,7 @@ class DeviceRegistry:
         if (emulator := re.fullmatch("adb:emulator-([0-9]+)", spec)) and address not in adb_server.states():
             self._boot(build, int(emulator[1]))
         transport = transport_for(scheme, address, build.settings.devices, build.root)
-        device = RemoteDevice(spec, transport, build, self._session)
-        self._remote[device] = device
-        return device
+        return RemoteDevice(spec, transport, build, self._session)
 
     def _boot(self, build: Build, port: int | None) -> str | None:
         if self._session.read_only or not build.settings.emulators:

@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from doit_cross.config.resolved import Suite
-from doit_cross.devices.base import Remote, SandboxSpec, SourceChanged, remote_of
+from doit_cross.devices.base import SandboxSpec, SourceChanged, remote_of
 from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.selection import MissingListFile, match_selection, reject_unmatched
 from doit_cross.executor.discovery.test_list import TestList
@@ -20,6 +20,9 @@ from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.steps.test_targets import add_test_programs
 from doit_cross.system.files import display_path
 from doit_cross.system.processes import check_cancelled
+
+if TYPE_CHECKING:
+    from doit_cross.devices.remote.device import RemoteDevice
 
 
 class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
@@ -90,12 +93,12 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
             except SourceChanged as changed:
                 raise Unavailable(f"{changed} changed while it was sent", "push again") from None
 
-    def _layouts(self, run: SuiteRun, test_list: TestList) -> dict[Remote, list[SandboxSpec]]:
+    def _layouts(self, run: SuiteRun, test_list: TestList) -> dict["RemoteDevice", list[SandboxSpec]]:
         from doit_cross.executor.inputs.layout import sandbox_spec
 
         cache, groups = ResultCache(run.session, test_list), run.select(test_list)
         due = run.reasons_to_run(test_list, groups) if self.for_run else test_list.selected
-        specs: dict[Remote, list[SandboxSpec]] = {}
+        specs: dict[RemoteDevice, list[SandboxSpec]] = {}
         for group in groups:
             tests = [test for test in group.tests if test.name in due and not (test.disabled or test.is_script)]
             for device in filter(None, map(remote_of, run.devices.compatible(cache.context, tests) if tests else ())):

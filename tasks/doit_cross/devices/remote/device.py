@@ -33,7 +33,11 @@ FORMAT = "format-1"
 
 
 class RemoteDevice:
-    """A phone or board as a `Device`. Opening it writes nothing there; `start_agent` is the first call that may."""
+    """A phone or board as a `Device`. Opening it writes nothing there; `start_agent` is the first call that may.
+
+    Any call may raise DeviceLost, Unavailable (a full disk, say), SourceChanged or Cancelled. The lease is
+    taken by the first call that writes, and held until `close`.
+    """
 
     def __init__(self, name: str, transport: Transport, build: Build, session: Session) -> None:
         self._name = name
@@ -74,6 +78,7 @@ class RemoteDevice:
         return unmet_requirements(self.info, requirements, self._any_exists)
 
     def missing(self, specs: Sequence[SandboxSpec]) -> list[StagedFile]:
+        """Ask the device which files `stage` would have to send. This changes nothing."""
         with self._lock:
             self._liveness.raise_if_lost()
             workspace, connection = self._open_workspace(), self._connection
@@ -89,6 +94,13 @@ class RemoteDevice:
         whole: bool = False,
         on_planned: Callable[[int], None] = ignore_bytes,
     ) -> None:
+        """Send the file contents that the device lacks. Tests may be running meanwhile.
+
+        Files that go directly into a sandbox are sent only with `whole`, and no test may be running then.
+
+        `on_planned` receives the number of bytes that `on_bytes` is about to count, so that a progress bar can have a
+        total. It receives a negative number for bytes that are not sent after all, because of compression or an error.
+        """
         from doit_cross.devices.remote.transfer import Meter
 
         self._open_workspace().stage(self._checked_lease(), specs, Meter(on_bytes, on_planned), whole)
@@ -96,11 +108,13 @@ class RemoteDevice:
     def sandbox(
         self, spec: SandboxSpec, on_bytes: Callable[[int], None], *, on_planned: Callable[[int], None] = ignore_bytes
     ) -> AbstractContextManager[GrowingSandbox]:
+        """Provide a sandbox for the length of the context, sending or repairing whatever it lacks."""
         from doit_cross.devices.remote.transfer import Meter
 
         return self._open_workspace().sandbox(self._checked_lease(), spec, Meter(on_bytes, on_planned))
 
     def log_since(self, began: float) -> str:
+        """Return what Android has logged since this `time.monotonic`. Other systems give nothing."""
         from doit_cross.devices.remote.system_logs import android_log
 
         with contextlib.suppress(CrossError):  # the verdict stands without it
@@ -108,6 +122,7 @@ class RemoteDevice:
         return ""
 
     def reconnect(self) -> bool:
+        """After DeviceLost, try once to reach the device again. `info` is read anew."""
         with self._lock:
             with contextlib.suppress(DeviceLost):
                 if self._connection:
