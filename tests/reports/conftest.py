@@ -122,8 +122,8 @@ def replay(root):
         for step in summary.steps:
             if step.status in ("ran", "failed"):
                 console.step_started(step.task, step.reason)
-                with console.progress(step.task, "files", 2) as bar:
-                    bar.advance()
+                with console.progress(step.task, "files", 2) as move_bar:
+                    move_bar(1, 2)
             console.step_ended(step)
         console.run_ended(summary)
         return stream.getvalue()

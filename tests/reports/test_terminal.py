@@ -22,11 +22,10 @@ console = open_console(Path.cwd(), sys.stdout)
 worker = os.fork() if "fork" in sys.argv else 0
 if not worker:
     with console.progress("fetch:model", "bytes") as download:
-        download.add_to_total(20_000_000)
-        download.advance(12_500_000)
-        download.add_to_total(30_000_000)
+        download(12_500_000, 20_000_000)
+        download(12_500_000, 50_000_000)
         with console.progress("ninja:host", "files") as build:
-            build.move_to(30, 40)
+            build(30, 40)
             console.note("ready")
             sys.stdin.readline()
         console.note("between")

@@ -86,7 +86,7 @@ class Notes(list):
         pass
 
     def progress(self, label, unit, total=None):
-        return contextlib.nullcontext(self)
+        return contextlib.nullcontext(self.move_to)
 
     def move_to(self, done, total):
         self.furthest = done, total

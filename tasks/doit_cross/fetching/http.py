@@ -82,7 +82,7 @@ class Transfer:
                 saved += file.write(chunk)
                 self._check_size(saved)
                 self._context.count("bytes_downloaded", len(chunk))
-                progress.move_to(saved, total)
+                progress(saved, total)
         if total is not None and saved < total:
             raise IncompleteBody(f"{total} were expected")
 

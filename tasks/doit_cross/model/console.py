@@ -1,22 +1,14 @@
 """The interface through which a run reports its progress. Every method may be called from any thread."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Literal, Protocol
 
 from doit_cross.model.results import StepResult, Summary, TestResult
 
 Unit = Literal["bytes", "files", "tests"]
-
-
-class Progress(Protocol):
-    """One progress bar."""
-
-    def add_to_total(self, count: int) -> None:
-        """Raise the total, for work whose size is discovered piece by piece."""
-
-    def advance(self, count: int = 1) -> None: ...
-
-    def move_to(self, done: int, total: int | None) -> None: ...
+Progress = Callable[[int, int | None], None]
+"""A function that moves one progress bar, given how much is done and the total."""
 
 
 class Console(Protocol):

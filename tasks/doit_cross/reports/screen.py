@@ -13,19 +13,6 @@ writing = threading.RLock()
 os.register_at_fork(before=writing.acquire, after_in_parent=writing.release, after_in_child=writing.release)
 
 
-class _HiddenBar:
-    """A progress bar that shows nothing."""
-
-    def add_to_total(self, count: int) -> None:
-        pass
-
-    def advance(self, count: int = 1) -> None:
-        pass
-
-    def move_to(self, done: int, total: int | None) -> None:
-        pass
-
-
 class Screen:
     """A stream that takes plain lines and shows no bars: a pipe, a file or a CI log."""
 
@@ -38,7 +25,7 @@ class Screen:
 
     @contextlib.contextmanager
     def progress(self, label: str, unit: Unit, total: int | None) -> Iterator[Progress]:
-        yield _HiddenBar()
+        yield lambda done, total: None
 
     def write(self, text: str) -> None:
         # A closed pipe, as in `doit build | head`, must not stop the run or lose its results.

@@ -1,13 +1,14 @@
 """Progress bars on a terminal. tqdm draws them in the main process; forked workers send it their lines and counts."""
 
 import contextlib
+import itertools
 import os
 import pickle
 import select
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, TextIO
 
 from doit_cross.model.console import Progress, Unit
@@ -36,38 +37,13 @@ Message = str | tuple[BarId, Bar | None]
 """A line to show, or a bar's new state: None once it has ended."""
 
 
-class _Meter:
-    """A step's handle on its bar. It sends each change to the terminal."""
-
-    def __init__(self, bar: Bar, send: Callable[[Message], None]) -> None:
-        self._id = os.getpid(), id(self)
-        self._bar = bar
-        self._send = send
-        self._lock = threading.RLock()
-
-    def add_to_total(self, count: int) -> None:
-        with self._lock:
-            self.move_to(self._bar.done, (self._bar.total or 0) + count)
-
-    def advance(self, count: int = 1) -> None:
-        with self._lock:
-            self.move_to(self._bar.done + count, self._bar.total)
-
-    def move_to(self, done: int, total: int | None) -> None:
-        with self._lock:
-            self._bar = self._bar._replace(done=done, total=total)
-            self._send((self._id, self._bar))
-
-    def end(self) -> None:
-        self._send((self._id, None))
-
-
 class Terminal(Screen):
     """A screen with live bars below its lines. tqdm writes through it, so a closed terminal is no error."""
 
     def __init__(self, stream: TextIO) -> None:
         super().__init__(stream)
         self._owner = os.getpid()
+        self._numbers = itertools.count()
         self._bars: dict[BarId, Bar] = {}
         self._drawn: dict[BarId, tqdm[NoReturn]] = {}
         self._inbox, self._outbox = socket.socketpair(type=socket.SOCK_DGRAM)
@@ -80,12 +56,16 @@ class Terminal(Screen):
 
     @contextlib.contextmanager
     def progress(self, label: str, unit: Unit, total: int | None) -> Iterator[Progress]:
-        meter = _Meter(Bar(label, unit, time.monotonic(), 0, total), self._send)
-        meter.move_to(0, total)
+        key, began = (os.getpid(), next(self._numbers)), time.monotonic()
+
+        def move_to(done: int, total: int | None) -> None:
+            self._send((key, Bar(label, unit, began, done, total)))
+
+        move_to(0, total)
         try:
-            yield meter
+            yield move_to
         finally:
-            meter.end()
+            self._send((key, None))
 
     def _send(self, message: Message) -> None:
         if os.getpid() == self._owner:

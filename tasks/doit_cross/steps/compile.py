@@ -229,22 +229,22 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
             for path in each.artifacts
         }
         with contextlib.ExitStack() as stack:
-            linked = bar = None
+            linked = move_bar = None
             if self.suites and context.session.is_main_process:
                 from doit_cross.steps.test_targets import starting_tests_early
 
                 linked = stack.enter_context(starting_tests_early(context, self.suites))
 
             def on_line(text: str) -> None:
-                nonlocal bar
+                nonlocal move_bar
                 if not (line := tool.read_line(text)):
                     return
-                if line.is_work and bar is None:
+                if line.is_work and move_bar is None:
                     if reason:
                         context.start(reason)
-                    bar = stack.enter_context(context.session.console.progress(self.name, "files"))
-                if bar:
-                    bar.move_to(line.done, line.total)
+                    move_bar = stack.enter_context(context.session.console.progress(self.name, "files"))
+                if move_bar:
+                    move_bar(line.done, line.total)
                     if linked:
                         linked(owners.get(line.finished, line.finished))
 

@@ -118,7 +118,7 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
                     context.count("bytes_pushed", count)
                     if not bars:
                         bars.append(stack.enter_context(context.session.console.progress(self.name, "bytes")))
-                    bars[0].move_to(int(context.result.figures["bytes_pushed"]), run.bytes_planned)
+                    bars[0](int(context.result.figures["bytes_pushed"]), run.bytes_planned)
 
             stack.callback(tick)
             yield tick

@@ -94,8 +94,8 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
         for typo in unknown_sections(run.listed) if run.listed else ():
             context.note(typo)
         try:
-            with context.session.console.progress(self.name, "tests", len(reasons)) as bar:
-                run.wait(lambda: bar.move_to(sum(name in run.outcomes for name in reasons), len(reasons)))
+            with context.session.console.progress(self.name, "tests", len(reasons)) as move_bar:
+                run.wait(lambda: move_bar(sum(name in run.outcomes for name in reasons), len(reasons)))
         finally:
             if count := run.take_bytes():
                 context.count("bytes_pushed", count)

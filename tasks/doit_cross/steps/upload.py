@@ -39,17 +39,13 @@ class UploadStep(SelfCheckingStep, frozen=True, kw_only=True):
             # All are compared before any is sent, so that a refusal leaves no partial release.
             if taken := [name for name in due if there[name] and not self._may_replace(name)]:
                 raise self._refusal(taken)
-            if due:
-                context.start(f"{self._where()} lacks {summarize(due)}")
-            with (
-                context.session.console.progress(self.name, "files", len(due))
-                if due
-                else contextlib.nullcontext() as bar
-            ):
-                for name in due:
+            if not due:
+                return
+            context.start(f"{self._where()} lacks {summarize(due)}")
+            with context.session.console.progress(self.name, "files", len(due)) as move_bar:
+                for count, name in enumerate(due, 1):
                     self._send(context, target, name, files[name])
-                    if bar:
-                        bar.advance()
+                    move_bar(count, len(due))
 
     def _files(self, context: StepContext) -> dict[str, str]:
         files: dict[str, str] = {}
