@@ -5,7 +5,8 @@ import os
 import pytest
 
 from doit_cross.config.fetching import Downloads
-from doit_cross.fetching.download_cache import DownloadCache, sha256_of
+from doit_cross.fetching.download_cache import DownloadCache
+from doit_cross.system.files import sha256_of
 from support.cli import Checkout, need
 
 FILES = {

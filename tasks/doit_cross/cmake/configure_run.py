@@ -150,7 +150,7 @@ class ConfigureRun:
     def _configured_sources(self) -> set[str]:
         """Return what any variant's configure has generated outside our own folders."""
         store = self._session.store
-        records = (store.read(KIND, path.name, ConfigureRecord) for path in (store.folder / KIND).glob("[!.]*"))
+        records = (store.read(KIND, key, ConfigureRecord) for key in store.keys(KIND))
         return {path for each in records if each for path in (*each.sources, *each.outputs)}
 
     def _outputs(self, generated: set[str], record: ConfigureRecord) -> list[str]:

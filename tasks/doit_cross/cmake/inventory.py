@@ -10,12 +10,13 @@ from doit_cross.cmake.folder import MARKER_FILE, contents, is_generated_folder, 
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import CMAKE_RECORDS
 from doit_cross.state import ownership
+from doit_cross.state.file_state import all_below
 from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.made_files import MadeFiles
 from doit_cross.state.ownership import NOT_MADE, Claim
 from doit_cross.state.session import Session
 from doit_cross.state.store import STATE_FOLDER, Store
-from doit_cross.system.files import changed_since, is_within, remove, resolve
+from doit_cross.system.files import changed_since, is_folder, is_within, remove, resolve
 from doit_cross.system.version_control import has_own_commits
 
 _BOOKKEEPING = re.compile(
@@ -139,20 +140,16 @@ class Inventory:
         paths = [path for path in paths if os.path.lexists(path)]
         of_tests = {path: each.digest for path, each in self._session.service(Leftovers).recorded().items()}
         known = of_tests | self.sources.digests() | self._inside.digests()
-        folders = (path for path in paths if os.path.isdir(path) and not os.path.islink(path))
+        folders = filter(is_folder, paths)
         cache = [] if self.is_ours else [f"{self._folder}/CMakeCache.txt"]
         known |= self._session.digests.of_all([*binaries, *folders, *cache, *filter(self.is_bookkeeping, paths)])
         return {path: known.get(path, NOT_MADE) for path in paths}
 
     def _all_files(self, keep: Sequence[Path]) -> list[str]:
         folder = self._build.folder
-        found = list(
-            map(str, contents(folder, [*keep, folder / MARKER_FILE, folder / ".gitignore", self._store.folder]))
-        )
-        for top in [path for path in found if not os.path.islink(path)]:
-            for parent, folders, files in os.walk(top):
-                found += (os.path.join(parent, name) for name in (*folders, *files))
-        return found
+        ours = [folder / MARKER_FILE, folder / ".gitignore", self._store.folder]
+        tops = list(map(str, contents(folder, [*keep, *ours])))
+        return [*tops, *(path for top in tops for path in all_below(top))]
 
     def _is_recorded_inside(self, path: str) -> bool:
         return self.is_in_own_folder(path) and not self.is_bookkeeping(path)

@@ -21,6 +21,7 @@ from doit_cross.devices.base import Launch, ProcessExit, SandboxSpec, mode_of, r
 from doit_cross.devices.matching import unmet_requirements
 from doit_cross.model.device import DeviceInfo, Requirement
 from doit_cross.model.errors import Unavailable, UsageError
+from doit_cross.state.c_programs import c_library_version
 from doit_cross.state.session import Session
 from doit_cross.system.files import remove
 from doit_cross.system.processes import check_cancelled, core_count, signal_group, spawn
@@ -109,10 +110,7 @@ def _parallel_level() -> int:
 def _describe(name: str) -> DeviceInfo:
     """Describe this host. Its identity omits the name, kernel and CPU, so that similar CI machines share passes."""
     system, kind = os.uname(), name.partition(":")[0]
-    libc = None
-    with contextlib.suppress(ValueError, OSError):
-        libc = os.confstr("CS_GNU_LIBC_VERSION")
-    image = identity(kind, system.sysname, system.machine, libc, _start_of("/etc/os-release"))
+    image = identity(kind, system.sysname, system.machine, c_library_version(), _start_of("/etc/os-release"))
     if kind == "qemu":
         return DeviceInfo(name=name, kind=kind, identity=image, model="qemu-user")
     return DeviceInfo(

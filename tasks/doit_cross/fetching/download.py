@@ -4,11 +4,12 @@ import shutil
 from pathlib import Path
 
 from doit_cross.config.fetching import Downloads, Fetch
-from doit_cross.fetching.download_cache import DownloadCache, sha256_of
+from doit_cross.fetching.download_cache import DownloadCache
 from doit_cross.fetching.pins import LOCK_FILE
 from doit_cross.fetching.urls import base_name, local_path, public
 from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.state.step_context import StepContext
+from doit_cross.system.files import sha256_of
 
 OFFLINE_REMEDY = "run `doit fetch` once with the network, without --offline or downloads.offline"
 

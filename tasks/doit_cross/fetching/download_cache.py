@@ -7,18 +7,13 @@ import time
 from pathlib import Path
 
 from doit_cross.config.fetching import Downloads
-from doit_cross.system.files import StrPath, resolve, write_atomically
+from doit_cross.system.files import resolve, sha256_of, write_atomically
 from doit_cross.system.locks import locked
 from doit_cross.system.user_cache import user_cache_folder
 
 _FORMAT = "fetch-1"
 _IN_USE_SECONDS = 3600
 """A file that was used this recently may still be needed by a run, and is never removed."""
-
-
-def sha256_of(path: StrPath) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class DownloadCache:

@@ -7,9 +7,8 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from doit_cross.fetching.download_cache import sha256_of
 from doit_cross.state.digests import ABSENT, EXECUTABLE_MARK, FOLDER, Digests
-from doit_cross.system.files import StrPath, walk
+from doit_cross.system.files import StrPath, sha256_of, walk
 from doit_cross.system.processes import check_cancelled
 
 MARKER_PREFIX = ".doit-cross-fetched."

@@ -9,7 +9,7 @@ import msgspec
 
 from doit_cross.audit.systems import is_python_library, is_python_module, is_system_library
 from doit_cross.cmake.build_type import shared_outputs
-from doit_cross.cmake.codemodel import load_codemodel
+from doit_cross.cmake.codemodel import require_codemodel
 from doit_cross.cmake.prebuilt import DEVICE_DRIVERS, PrebuiltLibraries
 from doit_cross.config.resolved import Build
 from doit_cross.fetching.pins import versions
@@ -36,9 +36,7 @@ class BuiltVariant:
     """A configured and built variant, with its package name, version, artifacts and toolchain."""
 
     def __init__(self, context: StepContext, build: Build) -> None:
-        codemodel = load_codemodel(context.session.store, build.name)
-        if codemodel is None:
-            raise Unavailable(f"{build.name} is not configured", "run the verb again")
+        codemodel = require_codemodel(context.session.store, build.name)
         self._context, self.build, self.codemodel = context, build, codemodel
         self.toolchain = toolchain_for(build, context.machine)
         self.is_android = build.variant.os == "android"

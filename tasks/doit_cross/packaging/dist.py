@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 
 from doit_cross.model.errors import Failed, Unavailable, UsageError
-from doit_cross.packaging.manifest import CHECKSUMS_SUFFIX, MANIFEST_SUFFIX, Manifest, sha256
+from doit_cross.packaging.manifest import CHECKSUMS_SUFFIX, MANIFEST_SUFFIX, Manifest, checksum_lines
 from doit_cross.state import ownership
 from doit_cross.state.digests import content_hash
 from doit_cross.state.session import Session
 from doit_cross.state.signature import summarize
-from doit_cross.system.files import display_path
+from doit_cross.system.files import display_path, sha256_of
 from doit_cross.system.folders import DIST
 
 _IGNORE_FILE = ".gitignore"
@@ -78,8 +78,8 @@ def listed_files(dist: Path, name: str, label: str) -> dict[str, str]:
             made |= {os.path.normpath(dist / package.file): package.sha256 for package in manifest.packages}
             # An edit to either the manifest or the checksums makes the two disagree.
             checksums = dist / (stem + CHECKSUMS_SUFFIX)
-            if checksums.read_bytes() == _checksum_lines(_files_of(manifest, path)):
-                made |= {str(each): sha256(each) for each in (path, checksums)}
+            if checksums.read_bytes() == checksum_lines(_files_of(manifest, path)):
+                made |= {str(each): sha256_of(each) for each in (path, checksums)}
     return made
 
 
@@ -91,12 +91,12 @@ def releases(dist: Path) -> list[tuple[Manifest, dict[str, str]]]:
         files = _files_of(manifest, path)
         for name, digest in files.items():
             check_name(name)
-            if not (dist / name).is_file() or sha256(dist / name) != digest:
+            if not (dist / name).is_file() or sha256_of(dist / name) != digest:
                 raise Failed(f"{DIST}/{name} is missing, or is not the file that passed the audit", _REMEDY)
         checksums = dist / (path.name.removesuffix(MANIFEST_SUFFIX) + CHECKSUMS_SUFFIX)
-        if not checksums.is_file() or checksums.read_bytes() != _checksum_lines(files):
+        if not checksums.is_file() or checksums.read_bytes() != checksum_lines(files):
             raise Failed(f"{DIST}/{checksums.name} is missing, or does not agree with its manifest", _REMEDY)
-        found.append((manifest, files | {checksums.name: sha256(checksums)}))
+        found.append((manifest, files | {checksums.name: sha256_of(checksums)}))
     return found
 
 
@@ -108,8 +108,4 @@ def _read_manifest(path: Path) -> Manifest:
 
 
 def _files_of(manifest: Manifest, path: Path) -> dict[str, str]:
-    return {package.file: package.sha256 for package in manifest.packages} | {path.name: sha256(path)}
-
-
-def _checksum_lines(files: Mapping[str, str]) -> bytes:
-    return os.fsencode("".join(f"{digest}  {name}\n" for name, digest in files.items()))
+    return {package.file: package.sha256 for package in manifest.packages} | {path.name: sha256_of(path)}

@@ -1,9 +1,8 @@
 """The manifest that describes a release. This format is published, so fields are only ever added."""
 
-import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +11,7 @@ from msgspec import Struct
 
 from doit_cross.model.errors import Unavailable
 from doit_cross.model.results import Package
+from doit_cross.system.files import sha256_of
 from doit_cross.system.processes import capture
 
 MANIFEST_SUFFIX = ".manifest.json"
@@ -72,18 +72,13 @@ class Manifest(Struct, frozen=True, kw_only=True):
         path.write_text(json.dumps(msgspec.to_builtins(self), indent=1) + "\n")
 
 
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def package_of(name: str, path: Path) -> Package:
-    return Package(name, path.stat().st_size, sha256(path))
+    return Package(name, path.stat().st_size, sha256_of(path))
 
 
-def write_checksums(packages: Iterable[Package], path: Path) -> None:
-    """Write a checksum file in the form that `sha256sum --check` reads."""
-    path.write_bytes(b"".join(os.fsencode(f"{each.sha256}  {each.file}\n") for each in packages))
+def checksum_lines(digests: Mapping[str, str]) -> bytes:
+    """Return a checksum file in the form that `sha256sum --check` reads."""
+    return os.fsencode("".join(f"{digest}  {name}\n" for name, digest in digests.items()))
 
 
 def source_of(*folders: Path) -> Source:

@@ -19,9 +19,9 @@ from doit_cross.packaging.manifest import (
     MANIFEST_SUFFIX,
     Manifest,
     ManifestFile,
+    checksum_lines,
     package_of,
     source_of,
-    write_checksums,
 )
 from doit_cross.packaging.reproducible import write_tar
 from doit_cross.state.signature import summarize
@@ -99,7 +99,8 @@ class PackageSet:
         packages = [package_of(name, file) for name, file in self._files.items()]
         manifest, checksums = scratch / "manifest.json", scratch / "checksums"
         replace(self.manifest(), packages=packages, waived=msgspec.to_builtins(report.waived)).write(manifest)
-        write_checksums([*packages, package_of(self.stem + MANIFEST_SUFFIX, manifest)], checksums)
+        listed = [*packages, package_of(self.stem + MANIFEST_SUFFIX, manifest)]
+        checksums.write_bytes(checksum_lines({each.file: each.sha256 for each in listed}))
         # The manifest goes last: `upload` takes it to mean that the rest is there.
         files = {**self._files, self.stem + CHECKSUMS_SUFFIX: checksums, self.stem + MANIFEST_SUFFIX: manifest}
         to_report = [each for each in packages if each.file.endswith(_SHOWN_AS_PACKAGES)] or packages

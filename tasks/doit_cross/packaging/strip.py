@@ -13,9 +13,8 @@ from doit_cross.elf.linkage import PARSING_ERRORS, SHT_PROGBITS, DamagedElf, Lin
 from doit_cross.elf.static_library import ARCHIVE_MAGIC, read_objects
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed, Unavailable
-from doit_cross.packaging.manifest import sha256
 from doit_cross.state.step_context import StepContext
-from doit_cross.system.files import display_path, remove
+from doit_cross.system.files import display_path, remove, sha256_of
 
 _LTO_SECTIONS = (b".gnu.lto_", b".llvm.lto\0", b".llvmbc\0")
 _ALLOCATED = 0x2
@@ -76,7 +75,7 @@ class Stripper:
             self._split(path, self._symbols / ".build-id" / binary.build_id[:2] / f"{binary.build_id[2:]}.debug")
         else:
             self._context.note(f"{path.name} has no build id, so its symbols go by name: link with -Wl,--build-id")
-            debug_file = self._symbols / f"{path.name}.{sha256(path)[:16]}.debug"
+            debug_file = self._symbols / f"{path.name}.{sha256_of(path)[:16]}.debug"
             self._split(path, debug_file, f"--add-gnu-debuglink={debug_file}")
         if _as_loaded(path) == before:
             return ""

@@ -9,7 +9,7 @@ from doit_cross.cmake.install import install_prefix
 from doit_cross.elf.binary import read_binary
 from doit_cross.model.errors import UsageError
 from doit_cross.packaging.file_list import PackageFiles, links_within
-from doit_cross.packaging.manifest import ManifestFile, sha256
+from doit_cross.packaging.manifest import ManifestFile
 from doit_cross.packaging.package_set import PackageSet
 from doit_cross.packaging.relocate import Relocator
 from doit_cross.packaging.reproducible import write_tar
@@ -17,7 +17,7 @@ from doit_cross.packaging.search_paths import lead_to_shipped_libraries
 from doit_cross.packaging.strip import contains, copy_file, objects_of
 from doit_cross.state.signature import summarize
 from doit_cross.state.step_context import StepContext
-from doit_cross.system.files import is_within
+from doit_cross.system.files import is_within, sha256_of
 from doit_cross.system.processes import check_cancelled
 
 _MANIFEST_NAMES = ("manifest.json", "doit-cross-manifest.json")
@@ -56,7 +56,7 @@ def pack_archive(context: StepContext, package_set: PackageSet, contents: Packag
             package_set.strip(built, copy)
         binary = read_binary(copy)
         package_set.entries.append(
-            ManifestFile(name, copy.stat().st_size, sha256(copy), None, (binary and binary.build_id) or None)
+            ManifestFile(name, copy.stat().st_size, sha256_of(copy), None, (binary and binary.build_id) or None)
         )
     checkout = os.fsencode(f"{context.root}/")
     if tied := [name for name in contents if name not in links and contains(folder_to_pack / name, checkout)]:

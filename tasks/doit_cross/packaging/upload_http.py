@@ -22,8 +22,6 @@ from doit_cross.system.retries import TRANSIENT_STATUSES
 _ABSENT = (404, 410)
 _ALREADY_THERE = (409, 412)
 _BACKOFF = 0.25
-T = 0.25, 30
-_CHUNK = 1 << 16
 _NETWORK_REMEDY = "check upload.to and the network, and run it again"
 
 

@@ -10,8 +10,7 @@ from typing import Protocol
 
 from doit_cross.config.release import Upload
 from doit_cross.model.errors import Unavailable, UsageError
-from doit_cross.packaging.manifest import sha256
-from doit_cross.system.files import resolve
+from doit_cross.system.files import resolve, sha256_of
 
 
 class UploadTarget(Protocol):
@@ -48,7 +47,7 @@ class FolderTarget:
 
     def digest(self, name: str) -> str | None:
         try:
-            return sha256(self._folder / name)
+            return sha256_of(self._folder / name)
         except FileNotFoundError:
             return None
         except OSError as error:

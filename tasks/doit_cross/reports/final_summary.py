@@ -7,6 +7,7 @@ from doit_cross.model.results import FAILURES, Summary, TestResult
 from doit_cross.reports import totals
 from doit_cross.reports.benchmarks import benchmark_lines
 from doit_cross.reports.text import counted, duration, one_line, size
+from doit_cross.state.signature import summarize
 
 _MOST_NAMES = 10
 
@@ -63,5 +64,4 @@ def _by_variants(tests: Sequence[TestResult]) -> list[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f", and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(one_line, names[:_MOST_NAMES])) + more
+    return summarize(list(map(one_line, names)), _MOST_NAMES)

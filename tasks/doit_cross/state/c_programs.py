@@ -35,7 +35,7 @@ def built_once(
     """Return a program or library, and build it if need be. Without a `compiler`, it is for this host."""
     headers = sorted(header for folder in {source.parent for source in sources} for header in folder.glob("*.h"))
     digests = session.digests.of_all(map(str, (*sources, *headers, *(compiler.argv[:1] if compiler else ()))))
-    target = compiler.argv if compiler else (os.uname().machine, _c_library())
+    target = compiler.argv if compiler else (os.uname().machine, c_library_version() or "")
     key = fingerprint({"": "\0".join([*digests.values(), *target, *flags])})
     if known := _intact(session, Path(session.store.read("programs", key, str) or os.devnull)):
         return known
@@ -73,10 +73,11 @@ def _intact(session: Session, path: Path) -> Path | None:
     return path if content_hash(session.digests.of(path)) == path.name else None
 
 
-def _c_library() -> str:
+def c_library_version() -> str | None:
+    """Return the version of this host's glibc, or None if it has another C library."""
     with contextlib.suppress(ValueError, OSError):
-        return os.confstr("CS_GNU_LIBC_VERSION") or ""
-    return ""
+        return os.confstr("CS_GNU_LIBC_VERSION")
+    return None
 
 
 def _build(

@@ -16,6 +16,7 @@ from typing import Literal
 
 from doit_cross.model.errors import Unavailable
 from doit_cross.state.digests import FOLDER
+from doit_cross.state.file_state import all_below
 from doit_cross.state.session import Session
 from doit_cross.state.signature import summarize
 from doit_cross.state.store import file_name
@@ -109,11 +110,8 @@ def set_aside_folder(session: Session, folder: str, why: str) -> None:
 
 def snapshot(session: Session, paths: Iterable[StrPath]) -> dict[str, str]:
     """Return the digest of each file, link and folder at or below these paths. No link is followed."""
-    found = [str(path) for path in paths if os.path.lexists(path)]
-    for top in [path for path in found if not os.path.islink(path)]:
-        for parent, folders, files in os.walk(top):
-            found += (os.path.join(parent, name) for name in (*folders, *files))
-    return session.digests.of_all(found)
+    tops = [str(path) for path in paths if os.path.lexists(path)]
+    return session.digests.of_all([*tops, *(path for top in tops for path in all_below(top))])
 
 
 def clean(session: Session, made: Mapping[str, str], within: Iterable[StrPath], *, dry_run: bool) -> list[Path]:

@@ -19,14 +19,13 @@ from doit_cross.observe.logs import LogReader
 from doit_cross.observe.watcher import Watcher
 from doit_cross.packaging.built_variant import BuiltVariant, safe_file_name
 from doit_cross.packaging.file_list import PackageFiles, folder_contents, installed_contents, listed_contents
-from doit_cross.packaging.manifest import sha256
 from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.signature import Signature
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.configure import build_environment
 from doit_cross.steps.dist_step import DistStep
 from doit_cross.steps.plugin_action import ActionStep, outputs_of, run_action
-from doit_cross.system.files import display_path, is_within, remove, resolve, walk
+from doit_cross.system.files import display_path, is_within, remove, resolve, sha256_of, walk
 from doit_cross.system.folders import DIST
 
 if TYPE_CHECKING:
@@ -154,7 +153,7 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
 
 def _digest(path: Path) -> str:
     link = os.readlink(path) if path.is_symlink() else ""
-    return f"{link} {sha256(path)} {os.access(path, os.X_OK)}" if path.is_file() else link
+    return f"{link} {sha256_of(path)} {os.access(path, os.X_OK)}" if path.is_file() else link
 
 
 class PluginPackageStep(DistStep, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """Writing, walking and removing files. Hot paths take plain strings, which cost less than Paths."""
 
+import hashlib
 import os
 import shutil
 import stat
@@ -78,12 +79,9 @@ def is_folder(path: StrPath) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def paths_in(folder: str) -> list[str]:
-    """Return the paths directly in a folder, or none if it cannot be listed."""
-    try:
-        return [f"{folder}/{name}" for name in os.listdir(folder)]
-    except OSError:
-        return []
+def sha256_of(path: StrPath) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def changed_since(path: StrPath, moment_ns: int) -> bool:

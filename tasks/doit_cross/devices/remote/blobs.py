@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from doit_cross.devices.base import SourceChanged, StagedFile, mode_of, read_checked, size_of
 from doit_cross.elf import strip_debug
 from doit_cross.model.errors import Unavailable
+from doit_cross.system.files import sha256_of
 
 BLOBS = "contents"
 """The blob store's subfolder on the device."""
@@ -70,5 +71,4 @@ def _stripped(file: StagedFile, copy: Path) -> StagedFile:
         raise Unavailable(f"cannot strip {file.source} into {copy.parent}: {error.strerror}", remedy) from None
     for _ in read_checked(file, size_of(file)):
         pass
-    with copy.open("rb") as stripped:
-        return replace(file, source=str(copy), digest=hashlib.file_digest(stripped, "sha256").hexdigest())
+    return replace(file, source=str(copy), digest=sha256_of(copy))
