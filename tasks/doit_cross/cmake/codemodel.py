@@ -67,6 +67,9 @@ class CodeModel(Struct, frozen=True, kw_only=True):
                 waiting += self.targets[name].dependencies
         return built
 
+    def artifacts_built_by(self, targets: Iterable[str]) -> list[str]:
+        return [path for name in sorted(self.built_by(targets)) for path in self.targets[name].artifacts]
+
     def artifacts(self) -> list[str]:
         return [path for target in self.targets.values() for path in target.artifacts]
 

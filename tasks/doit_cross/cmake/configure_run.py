@@ -1,6 +1,5 @@
 """One watched run of CMake: removing what the last one wrote, and recording what this one reads and writes."""
 
-import contextlib
 import os
 import re
 import time
@@ -27,7 +26,7 @@ from doit_cross.observe.watcher import Watcher
 from doit_cross.state.ownership import report_left_files
 from doit_cross.state.session import Session
 from doit_cross.state.store import file_name
-from doit_cross.system.files import display_path, is_within, resolve
+from doit_cross.system.files import display_path, is_within, read_or_empty, resolve
 
 _CMAKES_TEMPORARY = re.compile(r"\.tmp[0-9a-f]{0,5}$")
 _ASKS_SIZE_OR_TIME = re.compile(rb"(?i)\bfile\s*\(\s*(SIZE|TIMESTAMP)\b|\bIS_NEWER_THAN\b")
@@ -185,7 +184,7 @@ class ConfigureRun:
     def _input_keys(self, whole: ObservedJob) -> set[str]:
         keys = whole.inputs_of_a_script()
         lists = (path for path in whole.read if path.endswith((".cmake", "/CMakeLists.txt")) and self._is_users(path))
-        if any(_ASKS_SIZE_OR_TIME.search(_content(path)) for path in lists):
+        if any(_ASKS_SIZE_OR_TIME.search(read_or_empty(path)) for path in lists):
             keys.update(CONTENT + display_path(path, self._build.root) for path in whole.examined)
         return keys
 
@@ -232,9 +231,3 @@ def _joined(jobs: list[ObservedJob]) -> ObservedJob:
         getattr(whole, name).update(*(getattr(job, name) for job in jobs))
     whole.updated -= whole.created
     return whole
-
-
-def _content(path: str) -> bytes:
-    with contextlib.suppress(OSError):
-        return Path(path).read_bytes()
-    return b""

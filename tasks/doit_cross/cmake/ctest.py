@@ -22,7 +22,7 @@ from doit_cross.config.resolved import Build
 from doit_cross.observe.footprint import View
 from doit_cross.state.session import Session
 from doit_cross.state.store import file_name
-from doit_cross.system.files import remove, write_atomically
+from doit_cross.system.files import read_or_empty, remove, write_atomically
 from doit_cross.system.locks import locked
 
 KIND = "ctest"
@@ -203,8 +203,4 @@ def _without_launch_script(command: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _text(path: Path | str) -> str:
-    try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read())
-    except OSError:
-        return ""
+    return os.fsdecode(read_or_empty(path))

@@ -9,7 +9,7 @@ import msgspec
 
 from doit_cross.state.ownership import SAVED_FOLDER
 from doit_cross.state.store import STATE_FOLDER
-from doit_cross.system.files import StrPath, is_within, write_if_changed
+from doit_cross.system.files import StrPath, is_within, read_or_empty, write_if_changed
 
 MARKER_FILE = ".doit-cross-build"
 COMPILE_COMMANDS = "compile_commands.json"
@@ -41,10 +41,7 @@ def write_marker(folder: Path, marker: BuildDirMarker) -> None:
 
 def was_made_by_us(folder: StrPath) -> bool:
     """Return whether we created a build folder. This reads our `.gitignore`, so it works if the marker is damaged."""
-    try:
-        return Path(folder, ".gitignore").read_bytes() == _IGNORE_ALL
-    except OSError:
-        return False
+    return read_or_empty(Path(folder, ".gitignore")) == _IGNORE_ALL
 
 
 def is_generated_folder(path: StrPath) -> bool:

@@ -116,11 +116,6 @@ def machine_of(path: StrPath) -> str:
     return next((name for name, each in MACHINES.items() if each == number), f"ELF machine {number}" if number else "")
 
 
-def is_for_same_machine(one: StrPath, other: StrPath) -> bool:
-    """Return whether two ELF files are for one instruction set."""
-    return machine_number(one) == machine_number(other)
-
-
 def _code_hash(reader: "Reader", file: BinaryIO) -> tuple[str, int]:
     """Hash the file less its debug sections, its build id, and the padding and offsets that they move."""
     from doit_cross.elf.linkage import SHT_NOBITS

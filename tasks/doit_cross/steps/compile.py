@@ -60,15 +60,7 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
 
     def outputs(self, context: StepContext) -> Sequence[Path]:
         codemodel = load_codemodel(context.session.store, self.build.name)
-        return (
-            [
-                Path(path)
-                for name in sorted(codemodel.built_by(self.targets))
-                for path in codemodel.targets[name].artifacts
-            ]
-            if codemodel
-            else []
-        )
+        return list(map(Path, codemodel.artifacts_built_by(self.targets))) if codemodel else []
 
     def reasons(self, context: StepContext) -> list[str]:
         codemodel = load_codemodel(context.session.store, self.build.name)

@@ -184,9 +184,7 @@ class HostToolStep(Step, frozen=True, kw_only=True):
 
     def add_inputs(self, signature: Signature, context: StepContext) -> None:
         if codemodel := load_codemodel(context.session.store, self.build.name):
-            signature.files(
-                path for name in sorted(codemodel.built_by([self.target])) for path in codemodel.targets[name].artifacts
-            )
+            signature.files(codemodel.artifacts_built_by([self.target]))
 
     def outputs(self, context: StepContext) -> Sequence[Path]:
         return [self.path]

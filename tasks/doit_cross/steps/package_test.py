@@ -15,7 +15,7 @@ from doit_cross.cmake.ctest import CTestListing
 from doit_cross.cmake.folder import BuildDirMarker, write_marker
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.devices.helpers import Helper, Helpers
-from doit_cross.elf.binary import MACHINES, machine_number
+from doit_cross.elf.binary import machine_of
 from doit_cross.elf.cache import ElfCache
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
@@ -144,8 +144,8 @@ class LoadStep(SelfCheckingStep, frozen=True, kw_only=True):
 
     def _groups(self, context: StepContext, test_list: TestList) -> list[TestGroup]:
         build, session, folder = self.suite.build, context.session, unpacked_folder(self.suite.build)
-        machine = machine_number("/bin/sh") if build.variant.is_host else MACHINES[ABIS[build.variant.abi].elf_machine]
-        files = [path for path in walk(folder) if not os.path.islink(path) and machine_number(path) == machine]
+        machine = machine_of("/bin/sh") if build.variant.is_host else ABIS[build.variant.abi].elf_machine
+        files = [path for path in walk(folder) if not os.path.islink(path) and machine_of(path) == machine]
         binaries = {path: session.service(ElfCache).binary(path, session.digests.of(path)) for path in files}
         dynamic = {
             path: each

@@ -79,6 +79,14 @@ def is_folder(path: StrPath) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
+def read_or_empty(path: StrPath) -> bytes:
+    """Return a file's content, or nothing if it cannot be read."""
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return b""
+
+
 def sha256_of(path: StrPath) -> str:
     with open(path, "rb", buffering=0) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

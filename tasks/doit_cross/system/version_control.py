@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from doit_cross.model.errors import Unavailable
-from doit_cross.system.files import VERSION_CONTROL
+from doit_cross.system.files import VERSION_CONTROL, read_or_empty
 from doit_cross.system.processes import capture
 
 # A repository that belongs to another user, as in a container, still has to be asked.
@@ -106,12 +106,8 @@ def _is_listed(name: str, listed: set[str]) -> bool:
 def _is_ignored(top: str, name: str) -> bool:
     """Return whether a parent folder ignores all its contents, as each folder that we create does."""
     while name := os.path.dirname(name):
-        try:
-            with open(os.path.join(top, name, ".gitignore"), "rb") as file:
-                if b"*" in file.read().splitlines():
-                    return True
-        except OSError:
-            continue
+        if b"*" in read_or_empty(os.path.join(top, name, ".gitignore")).splitlines():
+            return True
     return False
 
 

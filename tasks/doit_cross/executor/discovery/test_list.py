@@ -12,7 +12,7 @@ from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.ctest import CTestEntry, CTestListing
 from doit_cross.config.resolved import Build
 from doit_cross.config.testing import RunSettings, Test
-from doit_cross.elf.binary import is_elf, is_for_same_machine
+from doit_cross.elf.binary import is_elf, machine_of
 from doit_cross.elf.closure import unversioned
 from doit_cross.executor.discovery.spec import NOT_BUILT, PassCriteria, TestSpec
 from doit_cross.system.files import is_within, resolve
@@ -245,7 +245,7 @@ class TestList:
         if not (os.path.isabs(program) and is_elf(program)):
             return False
         return os.path.realpath(program) in self.target_of or not (
-            self.build.variant.is_host or is_for_same_machine(program, "/bin/sh")
+            self.build.variant.is_host or machine_of(program) == machine_of("/bin/sh")
         )
 
 
