@@ -79,7 +79,7 @@ class _Pass(NamedTuple):
     is_first: bool
     is_shared: bool
     cleaner: RuleCleaner | None
-    """What removed the stale files. None if nothing had changed."""
+    """What removed the stale rules' files. None if nothing had changed."""
     tried_alone: bool
     built: list[str]
     ending: _Ending
@@ -133,9 +133,9 @@ class ContentTracker:
         return bool(self.sources.among(written))
 
     def run_pass(self, commands: BuildCommands, *, has_changes: bool, is_first: bool, is_shared: bool) -> PassResult:
-        """Remove what is stale, start the build tool, and record what it did, however it ends.
+        """Remove the stale rules' outputs, start the build tool, and record what it did, however it ends.
 
-        With `is_shared`, other variants may be building too, so a file that it writes in the source tree stays stale.
+        With `is_shared`, other variants may be building too, so a file that it writes in the source tree is made again.
         """
         began, built = time.time_ns(), list[str]()
         with contextlib.ExitStack() as same_text:
@@ -144,7 +144,7 @@ class ContentTracker:
                 # If one of `cmake.source_outputs` comes back with the same text, nothing is compiled for it.
                 declared = (resolve(self._build.root, name) for name in self._build.settings.cmake.source_outputs)
                 same_text.enter_context(self._session.digests.keeping_mtimes(declared))
-                cleaner = self._remove_stale(is_first)
+                cleaner = self._clean_stale_rules(is_first)
             generators = self._generators(cleaner) if has_changes or not is_first else set()
             env = self._tool.prepare(self._build.folder, self.snapshot.forced)
             with (
@@ -197,7 +197,7 @@ class ContentTracker:
             return "enough"
         return "quiet"
 
-    def _remove_stale(self, is_first_pass: bool) -> RuleCleaner:
+    def _clean_stale_rules(self, is_first_pass: bool) -> RuleCleaner:
         cleaner = RuleCleaner(self._session, self._build, self.graph, self._inventory)
         graph, snapshot, was_killed = self.graph, self.snapshot, self._watcher.folder.exists()
         stale, orphans = (set(snapshot.uncached), set(snapshot.strays)) if is_first_pass else (set(), set())
@@ -218,7 +218,7 @@ class ContentTracker:
         edited = set(self._inventory.sources.edited(snapshot.guarded))
         edited -= committed(edited)
         differing = {path for path in outputs if outputs[path] != snapshot.outputs.get(path, ABSENT)}
-        declared = self._declared_stale()
+        declared = self._declared_leftovers()
         stale.update(name for path in (differing - edited) | declared for name in producers.get(path, ()))
         left = cleaner.remove(stale, (orphans | declared) - producers.keys())
         report_left_files(self._session, left, "the build no longer makes it")
@@ -243,7 +243,7 @@ class ContentTracker:
         matcher = JobMatcher(self.graph)
         return {rule.name for job in jobs for rule in matcher.rules_of(job)}
 
-    def _declared_stale(self) -> set[str]:
+    def _declared_leftovers(self) -> set[str]:
         root = self._build.root
         patterns = (display_path(pattern, root) for pattern in self._build.settings.cmake.stale_outputs)
         return {str(resolve(root, p)) for each in patterns for p in glob.glob(each, root_dir=root, recursive=True)}

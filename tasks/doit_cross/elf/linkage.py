@@ -42,7 +42,7 @@ PARSING_ERRORS = (
 )  # fmt: skip
 
 
-class Section(Struct, gc=False):
+class SectionHeader(Struct, gc=False):
     """A section header. A static library may have hundreds of thousands."""
 
     sh_name: int
@@ -148,7 +148,7 @@ class Reader:
             structs.Elf_Phdr.parse(segments[at : at + step]) for at in range(0, len(segments), step)
         ]
         padded = f"{self.section_format.format}{max(0, elf['e_shentsize'] - self.section_format.size)}x"
-        self._sections = list(itertools.starmap(Section, struct.iter_unpack(padded, sections)))
+        self._sections = list(itertools.starmap(SectionHeader, struct.iter_unpack(padded, sections)))
         self._names = self._section_bytes(self._sections[elf.get_shstrndx()]) if self._sections else b""
         _string(
             self._names, max(map(operator.attrgetter("sh_name"), self._sections), default=0)
@@ -162,7 +162,7 @@ class Reader:
         self.strings = self._bytes(self.strings_offset, self._tags[_STRSZ]) if self.dynamic else b""
 
     @functools.cached_property
-    def sections(self) -> list[tuple[str, Section]]:
+    def sections(self) -> list[tuple[str, SectionHeader]]:
         return [(_string(self._names, each.sh_name), each) for each in self._sections]
 
     def interpreter(self) -> str:
@@ -213,7 +213,7 @@ class Reader:
         libraries = {value for tag, value in self.entries if tag in (NEEDED, SONAME)}
         return libraries | {name for name, _, _ in self._symbols()}
 
-    def _named(self, *prefixes: bytes) -> list[Section]:
+    def _named(self, *prefixes: bytes) -> list[SectionHeader]:
         """Return the sections whose names start so. Decoding each name would be most of the work for a C++ object."""
         starts = {found.start() for prefix in prefixes for found in re.finditer(re.escape(prefix), self._names)}
         return [each for each in self._sections if each.sh_name in starts] if starts else []

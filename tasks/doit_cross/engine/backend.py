@@ -45,7 +45,7 @@ class Backend:
         self._store.remove(_KIND, task)
 
     def remove_from_disk(self, task: str) -> None:
-        """Remove a task's record from disk while the task runs, so that a kill cannot leave a stale one."""
+        """Remove a task's record from disk while the task runs, so that a kill cannot leave an old one."""
         self._record(task)
         self._on_disk[task] = None
         self._store.remove(_KIND, task)

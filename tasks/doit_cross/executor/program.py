@@ -41,7 +41,7 @@ _MOST_OUTPUT = 16 << 20
 _POLL_SECONDS = 0.05
 
 
-class Program:
+class DeviceProgram:
     """The target of `--program` on one device. It works in the folder where the command was typed.
 
     `build` and `codemodel` may be another revision's. `stack` releases the sandbox.

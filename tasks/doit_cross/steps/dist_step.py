@@ -132,8 +132,8 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
             with self.without_leftovers(context):
                 self._make(context, inputs)
             current = set(ownership.snapshot(context.session, self.outputs(context)))
-            stale = {path: claim for path, claim in left.items() if path not in current}
-            ownership.report_left_files(context.session, stale, "it belongs to an earlier package")
+            old = {path: claim for path, claim in left.items() if path not in current}
+            ownership.report_left_files(context.session, old, "it belongs to an earlier package")
         else:
             context.result.packages, context.result.unchecked = record.packages, record.unchecked
         context.session.service(_OutputOwners).add(self.name, self._record(context).delivered)

@@ -12,7 +12,7 @@ from typing import ClassVar
 from doit_cross.api import Benchmark, Evidence, Finishing, Machine, Measurement, Variant
 from doit_cross.cmake.codemodel import require_codemodel
 from doit_cross.config.resolved import Suite
-from doit_cross.executor.program import Program
+from doit_cross.executor.program import DeviceProgram
 from doit_cross.executor.results import read_results, results_archive
 from doit_cross.executor.suite import SuiteRuns
 from doit_cross.model.command import Command
@@ -52,7 +52,7 @@ class ExecStep(_UncachedStep, frozen=True, kw_only=True):
             context.result.repeat = suite.command_line(suite.devices)
             codemodel = require_codemodel(context.session.store, suite.build.name)
             with contextlib.ExitStack() as stack:
-                program = Program(context.session, suite, suite.build, codemodel, stack)
+                program = DeviceProgram(context.session, suite, suite.build, codemodel, stack)
                 context.start(f"{suite.program} on {program.device}")
                 end = program.run_live()
             check_cancelled()
@@ -101,7 +101,7 @@ def _installed(context: StepContext, kind: str) -> dict[str, str]:
 class _CheckedProgram:
     """A program whose run fails if it fell back from an accelerator, as a test's does."""
 
-    def __init__(self, program: Program, evidence: Sequence[Evidence]) -> None:
+    def __init__(self, program: DeviceProgram, evidence: Sequence[Evidence]) -> None:
         self._program, self._evidence = program, evidence
         self.name, self.device, self.read = program.name, program.device, program.read
 
@@ -123,7 +123,7 @@ class _Services:
     def __init__(self, context: StepContext, suites: Sequence[Suite], stack: contextlib.ExitStack) -> None:
         self._context, self._session, self._stack = context, context.session, stack
         self._suites = {suite.build.variant.name: suite for suite in suites}
-        self._programs: dict[str, Program] = {}
+        self._programs: dict[str, DeviceProgram] = {}
         self.root, self.scratch = context.root, context.scratch()
         self.machine: Machine = context.machine
         self.note = context.note
@@ -146,17 +146,17 @@ class _Services:
     def program(self, variant: Variant, revision: str = "") -> "_CheckedProgram":
         return _CheckedProgram(self._staged(variant, revision), self._suites[variant.name].build.additions.evidence)
 
-    def _staged(self, variant: Variant, revision: str = "") -> Program:
+    def _staged(self, variant: Variant, revision: str = "") -> DeviceProgram:
         suite = self._suites[variant.name]
         if revision:
             device = self._staged(variant).opened_device
             theirs, codemodel = build_baseline(self._context, suite, revision)
-            return Program(self._session, theirs, theirs.build, codemodel, self._stack, device)
+            return DeviceProgram(self._session, theirs, theirs.build, codemodel, self._stack, device)
         if variant.name not in self._programs:
             codemodel = require_codemodel(self._session.store, suite.build.name)
             if suite.build.additions.build_type and not codemodel.is_optimised:
                 self.note(f"the project compiles part of {suite.build.name} without optimisation")
-            self._programs[variant.name] = Program(self._session, suite, suite.build, codemodel, self._stack)
+            self._programs[variant.name] = DeviceProgram(self._session, suite, suite.build, codemodel, self._stack)
         return self._programs[variant.name]
 
     def install(self, files: Mapping[Path, Path], *, lasting: bool = False) -> None:

@@ -21,7 +21,7 @@ _DISTCC_SERVER = rf"{_HOST_AND_PORT}(?:[/,].*)?"
 _PORTS = {"redis": 6379, "http": 80, "distcc": 3632}
 
 
-class Launcher(Struct, frozen=True, kw_only=True):
+class CompilerLauncher(Struct, frozen=True, kw_only=True):
     """The CMake defines and variables that make a build use ccache or distcc."""
 
     defines: dict[str, str] = {}
@@ -29,10 +29,10 @@ class Launcher(Struct, frozen=True, kw_only=True):
     """The variables, which may hold a password. They only say where to cache and compile, so no signature has them."""
 
 
-def launcher_for(build: Build, machine: Machine) -> Launcher:
+def launcher_for(build: Build, machine: Machine) -> CompilerLauncher:
     ccache, hosts = build.settings.ccache, build.settings.distcc.hosts
     if not ccache.enabled and not hosts:
-        return Launcher()
+        return CompilerLauncher()
     env = {}
     if hosts:
         machine.require("distcc", "install it (apt-get install distcc), or empty distcc.hosts")
@@ -43,7 +43,9 @@ def launcher_for(build: Build, machine: Machine) -> Launcher:
         machine.require("ccache", "install it (apt-get install ccache), or set ccache.enabled = false")
         env |= _ccache_environment(build)
     program = "ccache" if ccache.enabled else "distcc"
-    return Launcher(defines={f"CMAKE_{language}_COMPILER_LAUNCHER": program for language in ("C", "CXX")}, env=env)
+    return CompilerLauncher(
+        defines={f"CMAKE_{language}_COMPILER_LAUNCHER": program for language in ("C", "CXX")}, env=env
+    )
 
 
 def servers_of(build: Build) -> Iterator[tuple[str, str, int]]:
