@@ -6,13 +6,13 @@ import subprocess
 
 import pytest
 
-from doit_cross.devices.base import Launch
+from doit_cross.devices.base import Launch, Meter
 from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.devices.remote.agent_source import AGENT_NAME
 from doit_cross.elf.binary import read_binary
 from doit_cross.model.device import Requirement
 from doit_cross.model.errors import Unavailable
-from support.bench import configured, ignore
+from support.bench import configured
 from support.cli import need
 from support.probes import probes
 from support.qemu_board import QemuBoard
@@ -28,7 +28,7 @@ def exercise(bench, tmp_path):
     """Send a file whole and as a patch, run programs that end in both ways, and pull an output. Needs only cat."""
     model = os.urandom(3 * MB)
     for content in (model, b"moved" + model):
-        with bench.opened_device.sandbox(bench.sandbox_spec({"d/model": content}), ignore) as sandbox:
+        with bench.opened_device.sandbox(bench.sandbox_spec({"d/model": content}), Meter()) as sandbox:
             launch = Launch(argv=("sh", "-c", "cat d/model >copy; exit 130"), cwd=sandbox.path)
             ended = sandbox.run(launch, print)
             assert (ended.code, ended.signal, ended.peak_memory_kb > 0) == (130, "", True)

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from doit_cross.devices.base import Meter
 from doit_cross.model.errors import DeviceLost, Unavailable
-from support.bench import ignore, on_every_transport
+from support.bench import on_every_transport
 from support.cli import REPOSITORY
 from support.devices import Sandboxed, wait_until
 
@@ -38,7 +39,7 @@ def test_unplugged_in_mid_push(bench):
     bench.says("true")
     bench.device.unplug(after_bytes=3 * MB)
     with pytest.raises(DeviceLost, match=bench.device.spec):
-        bench.opened_device.stage([sandbox_spec], ignore)
+        bench.opened_device.stage([sandbox_spec], Meter())
     assert not bench.opened_device.reconnect()
     recovers(bench)
     assert bench.opened_device.missing([sandbox_spec]) == list(sandbox_spec.files)

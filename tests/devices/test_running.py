@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from doit_cross.devices.base import Launch
+from doit_cross.devices.base import Launch, Meter
 from doit_cross.model.errors import Cancelled
 from doit_cross.system import processes
 from support.bench import ignore
@@ -125,7 +125,7 @@ def test_outputs_are_pulled(any_bench, tmp_path):
     )
     content = os.urandom(1 << 20)
     (tmp_path / "folder/stale").mkdir(parents=True)
-    with any_bench.opened_device.sandbox(any_bench.sandbox_spec({"big": content}), ignore) as sandbox:
+    with any_bench.opened_device.sandbox(any_bench.sandbox_spec({"big": content}), Meter()) as sandbox:
         assert sandbox.run(Launch(argv=("sh", "-c", script), cwd=sandbox.path), ignore).code == 0
         assert sandbox.pull("o ut", tmp_path / "folder")
         assert sandbox.pull("-f", tmp_path / "new/file")
@@ -140,7 +140,7 @@ def test_outputs_are_pulled(any_bench, tmp_path):
 def test_tests_side_by_side_do_not_share_data(device, start_bench):
     bench = start_bench(device, parallel=2)
     sandbox_spec = bench.sandbox_spec({"model": "m" * (1 << 20)})
-    with bench.opened_device.sandbox(sandbox_spec, ignore) as reader:
+    with bench.opened_device.sandbox(sandbox_spec, Meter()) as reader:
         writer = threading.Thread(target=bench.says, args=["echo spoilt >model", sandbox_spec])
         writer.start()
         writer.join()

@@ -6,11 +6,10 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from doit_cross.devices.base import SharedData
+from doit_cross.devices.base import Meter, SharedData
 from doit_cross.devices.remote import file_requests
 from doit_cross.devices.remote.connection import DiskFull
 from doit_cross.devices.remote.sandbox_dirs import SandboxDir
-from support.bench import ignore
 
 LOOK = "find . | sort; find . -type d -o -type f | sort | xargs stat -c %a; cat data/*/* big own/* | md5sum"
 DEEDS = [
@@ -81,7 +80,7 @@ def test_the_folder_is_listed_once_though_each_test_writes_in_it(bench, spec_wit
 def test_more_changes_than_inotify_can_queue(bench):
     data = bench.sandbox_spec({f"data/{number}": "good" for number in range(250)})
     spec = replace(bench.sandbox_spec(), shared=SharedData(data.files, ()))
-    with open("/proc/sys/fs/inotify/max_queued_events") as limit, bench.opened_device.sandbox(spec, ignore) as sandbox:
+    with open("/proc/sys/fs/inotify/max_queued_events") as limit, bench.opened_device.sandbox(spec, Meter()) as sandbox:
         folder = bench.device.data / sandbox.path.removeprefix("/data/") / "data"
         for number in range(int(limit.read())):
             os.utime(folder / str(number % 2))

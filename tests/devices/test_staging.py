@@ -11,11 +11,11 @@ import tracemalloc
 import pytest
 from msgspec.structs import replace
 
-from doit_cross.devices.base import MTIME, Launch, SandboxSpec, SourceChanged
+from doit_cross.devices.base import MTIME, Launch, Meter, SandboxSpec, SourceChanged
 from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.devices.remote import delta
 from doit_cross.model.errors import Unavailable
-from support.bench import ignore, on_every_transport
+from support.bench import on_every_transport
 
 MB = 1 << 20
 
@@ -56,7 +56,7 @@ def test_missing_asks_the_device_and_writes_nothing(bench):
     sandbox_spec = bench.sandbox_spec({"a": "1", "b": "2"})
     assert bench.opened_device.missing([sandbox_spec]) == list(sandbox_spec.files)
     assert not bench.device.ours.exists()
-    bench.opened_device.stage([sandbox_spec], ignore)
+    bench.opened_device.stage([sandbox_spec], Meter())
     assert bench.opened_device.missing([sandbox_spec]) == []
     shutil.rmtree(bench.device.ours)
     assert bench.opened_device.missing([sandbox_spec]) == list(sandbox_spec.files)
@@ -203,7 +203,7 @@ def test_what_a_test_does_to_one_of_many_files_never_reaches_the_next(bench):
 def test_pushed_small_files_are_checked_on_the_device_and_sent_one_by_one(bench):
     files = {f"data/{number}": noise(1000, number) for number in range(300)}
     sandbox_spec = bench.sandbox_spec(files)
-    bench.opened_device.stage([sandbox_spec], ignore, whole=True)
+    bench.opened_device.stage([sandbox_spec], Meter(), whole=True)
     assert bench.opened_device.missing([sandbox_spec]) == []
     (damaged,) = bench.device.ours.rglob("data/7")
     damaged.write_bytes(noise(1000, 999))
@@ -220,7 +220,7 @@ def test_the_folder_stays_under_its_cap_and_the_oldest_goes_first(device, start_
         assert size_of(device.ours) < 3.5 * MB
     assert sent_to_read(bench, {"model": noise(MB, 0)}) < 20_000
     assert sent_to_read(bench, {"model": noise(MB, 1)}) > MB
-    bench.opened_device.stage([bench.sandbox_spec({f"m{seed}": noise(MB, seed)}) for seed in range(4, 10)], ignore)
+    bench.opened_device.stage([bench.sandbox_spec({f"m{seed}": noise(MB, seed)}) for seed in range(4, 10)], Meter())
     assert size_of(device.ours) < 3.5 * MB
     with pytest.raises(Unavailable, match="max_size_mb"):
         sent_to_read(bench, {"model": noise(4 * MB)})
@@ -263,9 +263,9 @@ def test_a_source_that_changed_is_not_staged_under_its_old_digest(any_bench):
 
 def test_files_are_sent_while_a_test_runs(bench):
     following, started = bench.sandbox_spec({"model": noise(MB)}), threading.Event()
-    with bench.opened_device.sandbox(bench.sandbox_spec(), ignore) as sandbox:
+    with bench.opened_device.sandbox(bench.sandbox_spec(), Meter()) as sandbox:
         script = "echo started; while [ ! -e ../../contents/* ]; do sleep 0.02; done"
-        sender = threading.Thread(target=lambda: started.wait(60) and bench.opened_device.stage([following], ignore))
+        sender = threading.Thread(target=lambda: started.wait(60) and bench.opened_device.stage([following], Meter()))
         sender.start()
         launch = Launch(argv=("sh", "-c", script), cwd=sandbox.path, timeout=60)
         assert sandbox.run(launch, lambda _: started.set()).code == 0
@@ -334,9 +334,8 @@ def test_the_bytes_to_send_are_known_before_they_go(start_board, start_bench):
     def push(content):
         events = []
         sandbox_specs = [bench.sandbox_spec({"model": content})]
-        bench.opened_device.stage(
-            sandbox_specs, lambda count: events.append((0, count)), on_planned=lambda count: events.append((count, 0))
-        )
+        meter = Meter(lambda count: events.append((0, count)), lambda count: events.append((count, 0)))
+        bench.opened_device.stage(sandbox_specs, meter)
         planned, sent = map(sum, zip(*events, strict=True))
         assert planned == sent
         return events[0][0], sent

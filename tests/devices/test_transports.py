@@ -8,10 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from doit_cross.config.devices import Devices
+from doit_cross.devices.base import Meter
 from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.model.errors import DeviceLost, UsageError
 from doit_cross.transports import adb_server
-from support.bench import configured, ignore
+from support.bench import configured
 from support.cli import unavailable
 
 TRANSPORT = """
@@ -70,7 +71,7 @@ def test_each_variant_keeps_its_own_device_settings(shelf, start_bench):
         return bench.session.service(DeviceRegistry).open(bench.device.spec, build)[0]
 
     for folder in ("/data/local/tmp/one", "/data/local/tmp/two"):
-        with opened(folder=folder).sandbox(bench.sandbox_spec(), ignore) as sandbox:
+        with opened(folder=folder).sandbox(bench.sandbox_spec(), Meter()) as sandbox:
             assert sandbox.path.startswith(folder)
     assert opened(cpu_features=("sve",), wait=1) is opened()
 

@@ -21,7 +21,7 @@ TEST = TestSpec(name="t", argv=("/t",), cwd="/")
 class Phone:
     info, slots = DeviceInfo(name="phone", kind="adb", identity=""), 1
 
-    def stage(self, sandbox_specs, on_bytes, on_planned):
+    def stage(self, sandbox_specs, meter):
         pass
 
 

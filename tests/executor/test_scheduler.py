@@ -23,7 +23,7 @@ class FakeDevice:
         self.info, self.slots, self.comes_back = DeviceInfo(name=name, kind="adb", identity=""), slots, comes_back
         self.was_prefetched = threading.Event()
 
-    def stage(self, sandbox_specs, on_bytes, on_planned):
+    def stage(self, sandbox_specs, meter):
         self.was_prefetched.set()
 
     def reconnect(self):

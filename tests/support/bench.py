@@ -12,7 +12,7 @@ from doit_cross.cmake import file_api
 from doit_cross.config.devices import Devices
 from doit_cross.config.resolved import Build
 from doit_cross.config.settings import Settings
-from doit_cross.devices.base import Launch, SandboxSpec, StagedFile
+from doit_cross.devices.base import Launch, Meter, SandboxSpec, StagedFile
 from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.model.options import Options
 from doit_cross.model.variant import Variant
@@ -97,7 +97,7 @@ class Bench:
     def run(self, argv, sandbox_spec=None, *, output=None, **launch):
         """Run a command, or a shell script, in a sandbox. Return its ProcessExit and what it printed."""
         said = []
-        with self.opened_device.sandbox(sandbox_spec or SandboxSpec(()), ignore) as sandbox:
+        with self.opened_device.sandbox(sandbox_spec or SandboxSpec(()), Meter()) as sandbox:
             words = ("sh", "-c", argv) if isinstance(argv, str) else tuple(argv)
             ended = sandbox.run(Launch(argv=words, cwd=sandbox.path, **launch), output or said.append)
         return ended, os.fsdecode(b"".join(said))

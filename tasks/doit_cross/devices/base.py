@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from signal import Signals
-from typing import TYPE_CHECKING, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, cast
 
 from msgspec import Struct
 
@@ -154,8 +154,15 @@ class SourceChanged(Exception):
     """A file on this host no longer has the digest that it was to be staged under."""
 
 
-def ignore_bytes(count: int) -> None:
-    """Do nothing. This is the default progress callback."""
+class Meter(NamedTuple):
+    """The progress callbacks of transfers to a device. By the end of each, both have received the same total."""
+
+    on_bytes: Callable[[int], None] = lambda count: None
+    on_planned: Callable[[int], None] = lambda count: None
+    """Receives the number of bytes that `on_bytes` is about to count, so that a progress bar can have a total.
+
+    It receives a negative number for bytes that are not sent after all, because of compression or an error.
+    """
 
 
 class Sandbox(Protocol):
@@ -198,7 +205,7 @@ class Device(Protocol):
 
     def unmet(self, requirements: Sequence[Requirement]) -> list[Requirement]: ...
 
-    def sandbox(self, spec: SandboxSpec, on_bytes: Callable[[int], None]) -> AbstractContextManager[Sandbox]:
+    def sandbox(self, spec: SandboxSpec, meter: Meter) -> AbstractContextManager[Sandbox]:
         """Provide a sandbox for the length of the context."""
 
     def close(self) -> None: ...

@@ -17,7 +17,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from doit_cross.config.devices import Devices
-from doit_cross.devices.base import Launch, ProcessExit, SandboxSpec, mode_of, read_checked, size_of
+from doit_cross.devices.base import Launch, Meter, ProcessExit, SandboxSpec, mode_of, read_checked, size_of
 from doit_cross.devices.matching import unmet_requirements
 from doit_cross.model.device import DeviceInfo, Requirement
 from doit_cross.model.errors import Unavailable, UsageError
@@ -43,7 +43,7 @@ class HostDevice:
         return unmet_requirements(self.info, requirements, lambda patterns: any(map(glob.glob, patterns)))
 
     @contextlib.contextmanager
-    def sandbox(self, spec: SandboxSpec, on_bytes: Callable[[int], None]) -> Iterator["BareFolder"]:
+    def sandbox(self, spec: SandboxSpec, meter: Meter) -> Iterator["BareFolder"]:
         self._scratch.mkdir(parents=True, exist_ok=True)
         root = Path(tempfile.mkdtemp(prefix="bare.", dir=self._scratch))
         try:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from doit_cross.devices.base import Device, ProcessExit
+from doit_cross.devices.base import Device, Meter, ProcessExit
 from doit_cross.executor.context import CATCH2_V2, STARTS_PROGRAMS
 from doit_cross.executor.frameworks import FrameworkReport, is_plain_run
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
@@ -47,7 +47,7 @@ class Staged(Struct, frozen=True):
     place: Place
     device: Device
     collector: InputCollector
-    on_bytes: Callable[[int], None]
+    meter: Meter
 
 
 def attempt(
@@ -108,7 +108,7 @@ def _launcher(staged: Staged, marks: set[str], watch: TestWatch, log: Path) -> "
         return None
     from doit_cross.executor.launcher.server import Launcher
 
-    return Launcher(staged.collector, test, staged.device, staged.on_bytes, watch, log)
+    return Launcher(staged.collector, test, staged.device, staged.meter, watch, log)
 
 
 def _has_started_target(staged: Staged, launcher: "Launcher | None", observed: Observed) -> bool:

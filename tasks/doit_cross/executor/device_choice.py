@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 
 from doit_cross.config.resolved import Suite
-from doit_cross.devices.base import Device, ignore_bytes, remote_of
+from doit_cross.devices.base import Device, Meter, remote_of
 from doit_cross.devices.matching import program_incompatibility, unknown_cpu, variant_incompatibility
 from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.executor.context import BuildContext
@@ -88,7 +88,7 @@ class SuiteDevices:
         for device in filter(None, map(remote_of, self.opened())):
             with contextlib.suppress(CrossError):  # the first test meets the same fault
                 self._session.service(DeviceRegistry).start_agent(device, self._suite.build)
-                device.stage([], ignore_bytes)
+                device.stage([], Meter())
 
     def opened(self) -> list[Device]:
         """Return the devices that suit the variant, opening them on the first call."""

@@ -106,4 +106,4 @@ class EarlyStarter:
                 self._delayed.append(job)
         elif len(devices) == 1 or not run.suite.runs:
             for device in devices:
-                device.stage([sandbox_spec(cache.collector, [inputs])], run.count_bytes, on_planned=run.plan_bytes)
+                device.stage([sandbox_spec(cache.collector, [inputs])], run.meter)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from doit_cross.config.resolved import Suite
-from doit_cross.devices.base import MANY_FILES, Device, SandboxSpec, SourceChanged
+from doit_cross.devices.base import MANY_FILES, Device, Meter, SandboxSpec, SourceChanged
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.group_run import GroupRun
@@ -31,18 +31,16 @@ class GroupJob(Job):
         group: TestGroup,
         lookup: CacheLookup,
         devices: Sequence[Device],
-        on_bytes: Callable[[int], None],
-        on_planned: Callable[[int], None],
+        meter: Meter,
         on_outcome: Callable[[Outcome], None] | None,
         *,
         is_of_tests: bool = True,
         server: JournalServer | None = None,
     ) -> None:
         """Without `on_outcome` the job is speculative: its outcomes are buffered until `commit`."""
-        super().__init__(devices, on_bytes)
+        super().__init__(devices, meter)
         options, settings = cache.session.options, suite.build.settings
         self.cache, self.group, self.lookup = cache, group, lookup
-        self.on_planned = on_planned
         self.locks = frozenset(lock for test in group.tests for lock in test.locks)
         self.serial = any(test.serial for test in group.tests)
         self.processors = max(test.processors for test in group.tests)
@@ -71,7 +69,7 @@ class GroupJob(Job):
 
     def new_run(self, device: Device) -> GroupRun:
         run = GroupRun(self.cache, self._suite, self.group, device, self._server, self.lookup.upstream)
-        run.on_bytes, run.on_planned, run.retries = self.on_bytes, self.on_planned, self._retries
+        run.meter, run.retries = self.meter, self._retries
         run.can_move = len(self.devices) > 1
         earlier = (each.result for outcomes in self._runs for each in outcomes.values())
         run.failed_before = {result.name for result in earlier if result.status != "passed"}

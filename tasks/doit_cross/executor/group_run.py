@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from doit_cross.config.resolved import Suite
-from doit_cross.devices.base import Device, remote_of
+from doit_cross.devices.base import Device, Meter, remote_of
 from doit_cross.executor.attempt import Attempt, Staged, attempt
 from doit_cross.executor.cache.pass_store import CachedPass, Reason
 from doit_cross.executor.cache.result_cache import ResultCache
@@ -43,8 +43,7 @@ class GroupRun:
         upstream: Mapping[str, str],
     ) -> None:
         """`upstream` has the fingerprints of the cached passes that these tests follow."""
-        self.on_bytes: Callable[[int], None] = lambda count: None
-        self.on_planned: Callable[[int], None] = lambda count: None
+        self.meter = Meter()
         self.retries = 0
         self.can_move = False
         """Whether another device could take the group, if this one cannot run a script's program."""
@@ -130,17 +129,17 @@ class GroupRun:
 
         spec = sandbox_spec(collector, all_inputs)
         if not (remote := remote_of(self._device)):
-            with self._device.sandbox(spec, self.on_bytes) as folder:
+            with self._device.sandbox(spec, self.meter) as folder:
                 yield HostPlace(context, info, folder)
             return
         from doit_cross.executor.launcher.shared_files import SharedFiles
 
-        with remote.sandbox(spec, self.on_bytes, on_planned=self.on_planned) as sandbox:
+        with remote.sandbox(spec, self.meter) as sandbox:
             yield DevicePlace(context, info, SharedFiles(collector, sandbox, spec))
 
     def _staged(self, test: TestSpec, place: Place, collector: InputCollector) -> Staged:
         source = collector if place.sandbox else self._cache.collector
-        return Staged(source.inputs_of(test, self._device.info), place, self._device, collector, self.on_bytes)
+        return Staged(source.inputs_of(test, self._device.info), place, self._device, collector, self.meter)
 
     def _attempts(self, staged: Staged, log: Path) -> tuple[Attempt, int, str]:
         """Return the last attempt, their number, and its caveat. The earlier logs stay beside the last one."""

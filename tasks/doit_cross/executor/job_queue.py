@@ -5,18 +5,16 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from doit_cross.devices.base import Device, SandboxSpec, ignore_bytes
+from doit_cross.devices.base import Device, Meter, SandboxSpec
 from doit_cross.model.errors import CrossError
 
 
 class Job:
     """A unit of work for one device. The scheduler owns the fields after `reconnect_timeout`."""
 
-    def __init__(self, devices: Sequence[Device], on_bytes: Callable[[int], None]) -> None:
+    def __init__(self, devices: Sequence[Device], meter: Meter) -> None:
         self.devices = list(devices)
-        self.on_bytes = on_bytes
-        self.on_planned: Callable[[int], None] = ignore_bytes
-        """A callback for the number of bytes that are about to be sent; see `Device.stage`."""
+        self.meter = meter
         self.rank: tuple[float, ...] = ()
         """The sort key. The job with the lowest rank starts first."""
         self.locks: frozenset[str] = frozenset()

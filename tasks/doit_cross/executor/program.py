@@ -16,7 +16,7 @@ from doit_cross.api import Measurement
 from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.ctest import CTestListing
 from doit_cross.config.resolved import Build, Suite
-from doit_cross.devices.base import Device, Launch, ProcessExit, ignore_bytes, remote_of
+from doit_cross.devices.base import Device, Launch, Meter, ProcessExit, remote_of
 from doit_cross.devices.helpers import Helpers
 from doit_cross.devices.host import exit_of, run_on_host
 from doit_cross.devices.launcher.caller import Caller
@@ -76,7 +76,7 @@ class DeviceProgram:
             with self._in_place() as launch, passing_on_signals() as new_signals:
                 return _run_with_our_streams(launch, new_signals)
         test = self._test
-        launcher = DeviceLauncher(self._collector, test, self.opened_device, ignore_bytes, self._stack, None)
+        launcher = DeviceLauncher(self._collector, test, self.opened_device, Meter(), self._stack, None)
         env = {**os.environ, **test.env, **({"DOIT_CROSS_TERMINAL": "1"} if os.isatty(1) else {})}
         launch = launcher.stage(replace(test, env=env), test.argv[0])
         with passing_on_signals() as new_signals:
@@ -120,7 +120,7 @@ class DeviceProgram:
         if not self._info.is_qemu or context.marks(inputs.code).isdisjoint(STARTS_PROGRAMS):
             yield launch
             return
-        launcher = Launcher(self._collector, test, self.opened_device, ignore_bytes, None, self._session.state)
+        launcher = Launcher(self._collector, test, self.opened_device, Meter(), None, self._session.state)
         with launcher.serving(launch) as served:
             yield served
 
@@ -149,7 +149,7 @@ class DeviceProgram:
         assert remote
         inputs = collector.inputs_of(replace(self._test, data=()), self._info)
         spec = sandbox_spec(collector, [inputs])
-        sandbox = self._stack.enter_context(remote.sandbox(spec, ignore_bytes))
+        sandbox = self._stack.enter_context(remote.sandbox(spec, Meter()))
         place = DevicePlace(self._context, self._info, SharedFiles(collector, sandbox, spec))
         return place, place.launch(replace(inputs, test=self._test))
 

@@ -271,9 +271,7 @@ class Scheduler:
         size, remote = 1, remote_of(device)
         while remote and (batch := self._claim(device, size)):
             try:
-                remote.stage(
-                    [job.sandbox_spec(device) for job in batch], batch[0].on_bytes, on_planned=batch[0].on_planned
-                )
+                remote.stage([job.sandbox_spec(device) for job in batch], batch[0].meter)
             except (CrossError, SourceChanged, OSError):
                 continue  # the job meets the same fault when it starts, and deals with it
             self._mark_staged(batch)
@@ -296,7 +294,7 @@ class Scheduler:
             return []
         soon = list(itertools.islice(self._waiting_for(device), _LOOK_AHEAD))
         unsent = [job for job in soon if job.prefetched_to is None]
-        batch = [job for job in unsent if len(job.devices) == 1 and job.on_bytes == unsent[0].on_bytes]
+        batch = [job for job in unsent if len(job.devices) == 1 and job.meter == unsent[0].meter]
         return batch or ([] if any(job.prefetched_to is device for job in soon) else unsent[:1])
 
     def _mark_staged(self, jobs: Iterable[Job]) -> None:

@@ -14,7 +14,7 @@ from doit_cross.cmake.codemodel import generated_files, load_codemodel, require_
 from doit_cross.cmake.ctest import CTestListing, list_tests, load_test_listing
 from doit_cross.cmake.source_outputs import own_sources
 from doit_cross.config.resolved import Suite
-from doit_cross.devices.base import Device
+from doit_cross.devices.base import Device, Meter
 from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
 from doit_cross.executor.device_choice import SuiteDevices
@@ -75,6 +75,7 @@ class SuiteRun:
         """Tests that were started during the build. Their verdicts count only if nothing changed since."""
         self.bytes_sent = 0
         self.bytes_planned = 0
+        self.meter = Meter(self.count_bytes, self.plan_bytes)
         self.is_started = False
         self.groups: list[TestGroup] | None = None
         settings = suite.build.settings
@@ -189,9 +190,16 @@ class SuiteRun:
     ) -> GroupJob:
         from doit_cross.executor.group_job import GroupJob
 
-        meters = self.count_bytes, self.plan_bytes
         return GroupJob(
-            cache, self.suite, group, lookup, devices, *meters, on_outcome, is_of_tests=self.runs_tests, server=server
+            cache,
+            self.suite,
+            group,
+            lookup,
+            devices,
+            self.meter,
+            on_outcome,
+            is_of_tests=self.runs_tests,
+            server=server,
         )
 
     def wait(self, tick: Callable[[], None] | None = None) -> None:

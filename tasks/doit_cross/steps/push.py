@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from doit_cross.config.resolved import Suite
-from doit_cross.devices.base import SandboxSpec, SourceChanged, remote_of
+from doit_cross.devices.base import Meter, SandboxSpec, SourceChanged, remote_of
 from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.selection import MissingListFile, match_selection, reject_unmatched
 from doit_cross.executor.discovery.test_list import TestList
@@ -89,7 +89,7 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
                     context.start(
                         f"{device.info.name} lacks {summarize([display_path(f.source, context.root) for f in missing])}"
                     )
-                    device.stage(specs, on_bytes, whole=True, on_planned=run.plan_bytes)
+                    device.stage(specs, Meter(on_bytes, run.plan_bytes), whole=True)
             except SourceChanged as changed:
                 raise Unavailable(f"{changed} changed while it was sent", "push again") from None
 

@@ -9,12 +9,12 @@ import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from doit_cross.devices.base import StagedFile, read_checked
+from doit_cross.devices.base import Meter, StagedFile, read_checked
 from doit_cross.devices.remote import delta, file_requests
 from doit_cross.devices.remote.blobs import BLOBS, Blob, prepare_blobs
 from doit_cross.devices.remote.connection import Connection
 from doit_cross.devices.remote.file_requests import FOLDER, size_in
-from doit_cross.devices.remote.transfer import Meter, Patch, Proof, Uploader
+from doit_cross.devices.remote.transfer import Patch, Proof, Uploader
 from doit_cross.state.store import Store
 
 Known = dict[str, tuple[str, float]]

@@ -4,7 +4,7 @@ import contextlib
 import posixpath
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from shlex import quote
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from doit_cross.config.resolved import Build
-from doit_cross.devices.base import GrowingSandbox, SandboxSpec, StagedFile, ignore_bytes
+from doit_cross.devices.base import GrowingSandbox, Meter, SandboxSpec, StagedFile
 from doit_cross.devices.matching import unmet_requirements
 from doit_cross.devices.remote.agent_source import AGENT_NAME
 from doit_cross.devices.remote.connection import Connection
@@ -86,32 +86,16 @@ class RemoteDevice:
             return list({file.digest: file for spec in specs for file in spec.files}.values())
         return workspace.missing(connection, specs)
 
-    def stage(
-        self,
-        specs: Sequence[SandboxSpec],
-        on_bytes: Callable[[int], None],
-        *,
-        whole: bool = False,
-        on_planned: Callable[[int], None] = ignore_bytes,
-    ) -> None:
+    def stage(self, specs: Sequence[SandboxSpec], meter: Meter, *, whole: bool = False) -> None:
         """Send the file contents that the device lacks. Tests may be running meanwhile.
 
         Files that go directly into a sandbox are sent only with `whole`, and no test may be running then.
-
-        `on_planned` receives the number of bytes that `on_bytes` is about to count, so that a progress bar can have a
-        total. It receives a negative number for bytes that are not sent after all, because of compression or an error.
         """
-        from doit_cross.devices.remote.transfer import Meter
+        self._open_workspace().stage(self._checked_lease(), specs, meter, whole)
 
-        self._open_workspace().stage(self._checked_lease(), specs, Meter(on_bytes, on_planned), whole)
-
-    def sandbox(
-        self, spec: SandboxSpec, on_bytes: Callable[[int], None], *, on_planned: Callable[[int], None] = ignore_bytes
-    ) -> AbstractContextManager[GrowingSandbox]:
+    def sandbox(self, spec: SandboxSpec, meter: Meter) -> AbstractContextManager[GrowingSandbox]:
         """Provide a sandbox for the length of the context, sending or repairing whatever it lacks."""
-        from doit_cross.devices.remote.transfer import Meter
-
-        return self._open_workspace().sandbox(self._checked_lease(), spec, Meter(on_bytes, on_planned))
+        return self._open_workspace().sandbox(self._checked_lease(), spec, meter)
 
     def log_since(self, began: float) -> str:
         """Return what Android has logged since this `time.monotonic`. Other systems give nothing."""

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from doit_cross.devices.base import SourceChanged
+from doit_cross.devices.base import Meter, SourceChanged
 from doit_cross.devices.remote import delta, file_requests
 from doit_cross.devices.remote.blobs import Blob
 from doit_cross.devices.remote.connection import Call, Connection, RequestFailed
@@ -23,13 +23,6 @@ _MEASURABLE = 1 << 20
 _SAMPLE = 1 << 15
 _NARROW, _WIDE = 1 << 19, 8 << 20
 """How many bytes may be on their way while a test is using the stream too, and while none is."""
-
-
-class Meter(NamedTuple):
-    """The progress callbacks of a transfer. By its end, both have received the same total."""
-
-    on_bytes: Callable[[int], None]
-    on_planned: Callable[[int], None]
 
 
 class Proof(NamedTuple):

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from doit_cross.config.devices import Devices
-from doit_cross.devices.base import SandboxSpec, SharedData, StagedFile
+from doit_cross.devices.base import Meter, SandboxSpec, SharedData, StagedFile
 from doit_cross.devices.remote import file_requests
 from doit_cross.devices.remote.agent_source import AGENT_NAME, AGENT_PREFIX
 from doit_cross.devices.remote.blob_store import BlobStore, Known
@@ -20,7 +20,7 @@ from doit_cross.devices.remote.lease import Lease
 from doit_cross.devices.remote.sandbox import RemoteSandbox
 from doit_cross.devices.remote.sandbox_dirs import SANDBOXES, FileStates, SandboxDir, SandboxDirPool
 from doit_cross.devices.remote.staging import Filler, StagingPlan, plan_staging
-from doit_cross.devices.remote.transfer import Meter, Uploader
+from doit_cross.devices.remote.transfer import Uploader
 from doit_cross.model.errors import CrossError, DeviceLost, Unavailable
 from doit_cross.state.session import Session
 

@@ -4,12 +4,11 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from doit_cross.devices.base import Device, Launch, LiveStreams, ProcessExit, remote_of
+from doit_cross.devices.base import Device, Launch, LiveStreams, Meter, ProcessExit, remote_of
 from doit_cross.devices.launcher.caller import Caller
 from doit_cross.devices.matching import program_incompatibility
 from doit_cross.executor.context import LIBRARY_PATH
@@ -36,7 +35,7 @@ class DeviceLauncher:
         collector: InputCollector,
         test: TestSpec,
         device: Device,
-        on_bytes: Callable[[int], None],
+        meter: Meter,
         stack: contextlib.ExitStack,
         watch: TestWatch | None,
     ) -> None:
@@ -44,7 +43,7 @@ class DeviceLauncher:
         self._context, self._test, self._device, self._watch = collector.context, test, device, watch
         remote, spec = remote_of(device), sandbox_spec(collector, [TestInputs(test, is_remote=True)])
         assert remote
-        self._files = ScriptFiles(collector, stack.enter_context(remote.sandbox(spec, on_bytes)), spec, watch)
+        self._files = ScriptFiles(collector, stack.enter_context(remote.sandbox(spec, meter)), spec, watch)
         self._question = Question(test, watch.note if watch else lambda letter, path: None, is_hosts_path=True)
         self._left_running = stack.enter_context(contextlib.ExitStack())
         self.place = DevicePlace(self._context, device.info, self._files)

@@ -5,13 +5,13 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from doit_cross.devices.base import Device, Launch, ProcessExit
+from doit_cross.devices.base import Device, Launch, Meter, ProcessExit
 from doit_cross.devices.helpers import Helpers
 from doit_cross.devices.host import NoDevice
 from doit_cross.devices.launcher.client import Client, user_of
@@ -41,7 +41,7 @@ class Launcher:
         collector: InputCollector,
         test: TestSpec,
         device: Device,
-        on_bytes: Callable[[int], None],
+        meter: Meter,
         watch: TestWatch | None,
         log: Path,
     ) -> None:
@@ -50,7 +50,7 @@ class Launcher:
         self.output_copy = log.with_suffix(".programs") if is_searched else None
         """A file with all that the programs printed, which a script may hide. The plugins' patterns apply to it."""
         self._collector, self._context, self._test = collector, collector.context, test
-        self._device, self._on_bytes, self._watch = device, on_bytes, watch
+        self._device, self._meter, self._watch = device, meter, watch
         self._on_device: DeviceLauncher | None = None
         self._machine = MACHINES[ABIS[self._context.build.variant.abi].elf_machine]
         self._is_serving = False
@@ -165,7 +165,7 @@ class Launcher:
                 from doit_cross.executor.launcher.on_device import DeviceLauncher
 
                 self._on_device = DeviceLauncher(
-                    self._collector, self._test, self._device, self._on_bytes, stack, self._watch
+                    self._collector, self._test, self._device, self._meter, stack, self._watch
                 )
         launch = self._on_device.stage(program, name)
         client.end_with(self._on_device.run(client, launch, self.output_copy).wait_status)
