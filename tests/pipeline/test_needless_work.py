@@ -79,7 +79,8 @@ def test_in_a_watched_tests_working_folder_only_what_it_names_counts(tmp_path):
         || !fopen("there/file", "w") || rmdir("empty") || base()"""
     project.edit("main.c", 'mkdir("out", 0777); fclose(fopen("out/file", "w")); return base()', f"return {checks}")
     project.edit("main.c", "#include <stdio.h>", "#include <stdio.h>\n#include <unistd.h>")
-    project.write({"read": "", "mode": "", "there/keep": "", "empty/.gitignore": ""})
+    project.write({"read": "", "mode": "", "there/keep": ""})
+    (project.root / "empty").mkdir()
     project.doit("test_server")
     project.write({"empty/file": ""})
     project.doit("test_server", code=1)

@@ -85,6 +85,8 @@ class BareFolder:
 
     def pull(self, path: str, dest: Path) -> bool:
         source = Path(self.path, path)
+        remove(dest)
+        dest.parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
             shutil.copytree(source, dest, copy_function=shutil.copy, ignore_dangling_symlinks=True)
         elif source.is_file():

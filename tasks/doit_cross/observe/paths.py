@@ -16,8 +16,8 @@ _SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm/)|run|var/run|tmp/hsperfdata_[^/]*)
 # Python's bytecode follows its source, and an object of git's never changes.
 _ANYWHERE = re.compile(
     r"/(__pycache__|\.git/(.*/)?objects|CMakeFiles/Progress|\.doit-cross(-saved)?)(/|$)|/\.doit-cross-ccache\.log"
-    r"|/\.cache/(pocl|mesa_shader_cache[^/]*|fontconfig)(/|$)"
 )
+_CACHES = ("pocl", "mesa_shader_cache", "mesa_shader_cache_db", "fontconfig")
 _MAX_LINKS = 40
 
 
@@ -38,7 +38,11 @@ class PathNames:
         self._real = functools.cache(os.path.realpath)
         self._exists = functools.cache(os.path.lexists)
         self._aliases = {self._real(each): each for each in (*self._build_folders, self._root)}
+        users_cache = self._env.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         self._caches = [self._env.get("DISTCC_DIR") or os.path.expanduser("~/.distcc"), _own_programs()]
+        """The folders of caches, which change no result."""
+        self._caches += (f"{users_cache}/{name}" for name in _CACHES)
+        self._caches += filter(None, [self._env.get("POCL_CACHE_DIR")])
         self._temporary = {os.path.normpath(each) for each in ("/tmp", "/var/tmp", self._env.get("TMPDIR", "/tmp"))}
         self._has_asked_ccache = False
         self.work_tree = functools.cache(self._work_tree)
@@ -113,4 +117,4 @@ class PathNames:
         return "" if is_dropped else path
 
     def _is_cached(self, path: str) -> bool:
-        return any(is_within(path, folder) for folder in self._caches)
+        return path.startswith(tuple(self._caches)) and any(is_within(path, folder) for folder in self._caches)
