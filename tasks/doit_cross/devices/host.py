@@ -88,10 +88,14 @@ class BareFolder:
         remove(dest)
         dest.parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
-            shutil.copytree(source, dest, copy_function=shutil.copy, ignore_dangling_symlinks=True)
+            shutil.copytree(source, dest, copy_function=shutil.copy, ignore=_neither_file_nor_folder)
         elif source.is_file():
             shutil.copy(source, dest)
         return dest.exists()
+
+
+def _neither_file_nor_folder(folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if not (Path(folder, name).is_file() or Path(folder, name).is_dir())]
 
 
 def _wait_until_closed(root: Path, spec: SandboxSpec) -> None:

@@ -172,6 +172,7 @@ class FootprintReader:
             keys.update(self._resolved(key, job, sysroot) if key[0] in FILE_KINDS else [key])
         for path in writes:
             keys.update(self._needed_to_write(path, job))
+        keys.update(self._key(EXISTENCE, path) for path in job.rewritten - job.emptied)
         for source in job.moved:
             below = (path for path in self._changes if is_within(path, source)) if source in self._changes else [source]
             keys.update(self._key(self._kind_of_content(path), path) for path in below)

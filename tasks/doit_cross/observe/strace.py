@@ -95,6 +95,8 @@ def _opened(path: str, flags: bytes, result: bytes) -> Iterator[Event]:
         return
     if b"O_EXCL" in flags:
         yield "M", path
+    elif b"O_CREAT" not in flags:
+        yield "P", path
     if opened := _DESCRIPTOR.match(result):
         folder, name = os.path.split(path)
         if (real := _unescaped(opened[1])) != os.path.join(os.path.realpath(folder), name):

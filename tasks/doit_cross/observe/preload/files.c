@@ -65,15 +65,16 @@ static void log_followed(enum event first, enum event second, struct place place
 
 static void log_opening_to_write(struct place place, int flags, bool existed) {
     bool can_read = (flags & O_ACCMODE) != O_WRONLY;
+    enum event needed = flags & O_CREAT ? 0 : EVENT_EXISTS; /* else the call would have failed */
     if (flags & O_CREAT && flags & O_EXCL) {
         log_followed(EVENT_MISSING, EVENT_WRITE, place);
     } else if (flags & O_TRUNC) {
         if (!existed) note_creation(place.folder, path_of(place));
-        log_followed(0, EVENT_WRITE, place);
+        log_followed(needed, EVENT_WRITE, place);
     } else if (can_read) {
         log_followed(existed ? EVENT_READ : EVENT_MISSING, existed ? EVENT_UPDATE : EVENT_UPDATE_NEW, place);
     } else if (flags & O_APPEND) {
-        log_followed(0, existed ? EVENT_APPEND : EVENT_APPEND_NEW, place);
+        log_followed(needed, existed ? EVENT_APPEND : EVENT_APPEND_NEW, place);
     } else {
         log_followed(0, existed ? EVENT_UPDATE : EVENT_UPDATE_NEW, place);
     }
