@@ -12,7 +12,8 @@ from doit_cross.system.files import is_within
 
 LINK, UNKNOWN = "link", "unknown"
 _LARGE = 16 << 20
-_IGNORED = re.compile(r"/(\.git|\.hg|\.svn|\.doit-cross(-saved)?|__pycache__)(/|$)")
+_OURS = re.compile(r"/\.doit-cross(-saved)?(/|$)")
+_CHECKOUTS = re.compile(r"/\.(git|hg|svn)(/|$)")
 _real_path = functools.cache(os.path.realpath)
 
 
@@ -75,9 +76,10 @@ class ProjectPaths(Struct, frozen=True):
         return any(is_within(path, output) for output in self.outputs)
 
     def is_ignored(self, path: str) -> bool:
-        """Return whether a path is our own, version control's or Python's bytecode. Those are never undone."""
-        inside = max((len(base) for base in self.bases if is_within(path, base)), default=0)
-        return bool(_IGNORED.search(path, inside))
+        """Return whether a path is our own, or the checkout's version control. Those are never undone."""
+        base = max((base for base in self.bases if is_within(path, base)), key=len, default="")
+        is_checkouts = base != self.build and _CHECKOUTS.match(path, len(base))
+        return bool(is_checkouts or _OURS.search(path, len(base)))
 
     def respelled(self, real: str) -> str:
         for target, base in _targets(self.bases):

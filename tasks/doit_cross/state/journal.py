@@ -19,7 +19,7 @@ from doit_cross.state.leftovers import NO_TEST, Leftover, Leftovers
 from doit_cross.state.session import Session
 from doit_cross.state.snapshot import Snapshot, is_worth_saving
 from doit_cross.state.store import file_name
-from doit_cross.state.undo import Change, Undo, Writer
+from doit_cross.state.undo import Change, Undo, Writer, copy_owner
 from doit_cross.system.files import changed_since, display_path, is_folder, is_within, remove
 from doit_cross.system.version_control import held_by_git
 
@@ -92,10 +92,12 @@ class Journal:
             paths = set(written)
             for folder in moved:
                 paths.update(path for path in (*self._snapshot.names, *self._history) if is_within(path, folder))
-            if not is_all:
-                paths |= self._snapshot.changed_since(self._unannounced.get(writer, 0), self._paths, self._history)
-            for path in sorted(paths):
-                self._add(writer, path, self._from_snapshot(writer, path) or Change(path, writer, FileState(UNKNOWN)))
+            began_ns = self._unannounced.get(writer, 0)
+            guessed = set() if is_all else self._snapshot.changed_since(began_ns, self._paths, self._history) - paths
+            for path in sorted(paths | guessed):
+                change = self._from_snapshot(writer, path) or Change(path, writer, FileState(UNKNOWN))
+                change.is_guessed = path in guessed
+                self._add(writer, path, change)
             self._log(_Line(unannounced=(writer, 0)))
 
     def end(self, test: str) -> tuple[list[Change], set[str]]:
@@ -122,6 +124,12 @@ class Journal:
 
         with self._lock:
             firsts = [changes[0] for changes in self._in_project() if is_only_theirs(changes)]
+            outside = [each for path, each in self._history.items() if not self._paths.is_inside(path)]
+            outside = list(filter(is_only_theirs, outside))
+            for changes in outside:
+                self._mend_race(changes)
+            self._keep_last_copies([changes[0] for changes in outside])
+            self._keep_moved(firsts)
             Undo(self._session, self._paths, self._history).restore(firsts)
             self._log(_Line(undone=[change.path for change in firsts]))
 
@@ -137,13 +145,15 @@ class Journal:
                 self.end(test)
             if self._history:
                 targets = {changes[0].path: self._target(changes) for changes in self._in_project()}
-                self._keep_last_copies(targets)
+                firsts = [changes[0] for changes in self._history.values()]
+                self._keep_last_copies([each for each in firsts if targets.get(each.path) is not each])
+                self._keep_moved(firsts)
                 undo = Undo(self._session, self._paths, self._history)
                 undo.restore(list(filter(None, targets.values())), keeps_new_files=was_killed)
                 self._record_leftovers([path for path, target in targets.items() if not target])
             if self._descriptor >= 0:
                 os.close(self._descriptor)
-            if self._descriptor >= 0 or was_killed:
+            if self._descriptor >= 0 or self._history or was_killed:
                 remove(self._file.parent)
                 remove(self._session.root / ownership.SAVED_FOLDER / _FOLDER)
                 ownership.remove_empty_saved_folder(self._session)
@@ -170,7 +180,7 @@ class Journal:
         return self._snapshot.change(writer, path, self._history) if self._paths.is_inside(path) else None
 
     def _add(self, writer: Writer, path: str, change: Change | None) -> None:
-        if path in self._running.get(writer.name, ()) or self._paths.is_ignored(path):
+        if path in self._running.get(writer.name, ()) or self._is_ignored(path):
             return
         earlier = self._history.get(path)
         if not (change or earlier) and self._unannounced:  # one of those tests may have been first
@@ -178,11 +188,20 @@ class Journal:
         # Only a path's original is ever restored, or else what a script left for a compiled test to change.
         needs_copy = not earlier or (earlier[-1].writer.is_script and not writer.is_script)
         if not self._paths.is_inside(path):
+            with contextlib.suppress(OSError):  # it is not ours to read, or has just gone
+                change = change or (None if earlier else self._saved(writer, path))
             self._apply(_Line(change=change or Change(path, writer, self._state(path))))
             return
         change = change or (self._saved(writer, path) if needs_copy else Change(path, writer, self._state(path)))
         change.folder_mtime_ns = self._first_mtime(os.path.dirname(path))
         self._log(_Line(change=change))
+
+    def _is_ignored(self, path: str) -> bool:
+        """Python's bytecode follows its source. It counts only where it would keep a test's own folder in place."""
+        folder, is_bytecode, _ = path.partition("/__pycache__")
+        changes = self._history.get(folder)
+        is_in_new_folder = changes and changes[0].before.digest == ABSENT
+        return self._paths.is_ignored(path) or bool(is_bytecode and not is_in_new_folder)
 
     def _first_mtime(self, folder: str) -> int:
         """Return a folder's time from before any test changed what is in it."""
@@ -196,11 +215,13 @@ class Journal:
         if change.before.digest == FOLDER:
             change.before = msgspec.structs.replace(change.before, mtime_ns=self._first_mtime(path))
         if change.before.is_file:
-            is_users = not self._paths.is_in_build_folder(path)  # the state folder is only a cache
+            # The state folder is only a cache.
+            is_users = self._paths.is_inside(path) and not self._paths.is_in_build_folder(path)
             folder = ownership.saved_folder(self._session) / _FOLDER if is_users else self._file.parent
             folder.mkdir(parents=True, exist_ok=True)
             change.copy = f"{folder}/{file_name(display_path(path, self._session.root))}.{time.time_ns()}.saved"
             shutil.copy2(path, change.copy)
+            copy_owner(path, change.copy)
         return change
 
     def _log(self, line: _Line) -> None:
@@ -245,17 +266,37 @@ class Journal:
         after_scripts = max((at + 1 for at, each in enumerate(changes) if each.writer.is_script), default=0)
         return changes[after_scripts] if after_scripts < len(changes) else None
 
-    def _keep_last_copies(self, targets: dict[str, Change | None]) -> None:
+    def _mend_race(self, changes: list[Change]) -> None:
+        """Put back a file outside the project that tests changed side by side, as serial CTest never lets them."""
+        first = changes[0]
+        is_shared = len({each.writer for each in changes}) > 1
+        if is_shared and first.copy and self._state(first.path).digest != first.before.digest:
+            try:
+                shutil.copy2(first.copy, first.path)
+            except OSError:
+                ownership.keep_copy(self._session, first.path, first.copy, "was changed by tests; its old content")
+
+    def _keep_moved(self, firsts: list[Change]) -> None:
+        """Save what a test wrote, if a source that had no copy is gone. The test may have renamed it."""
+        sources = (each for each in firsts if self._paths.is_inside(each.path))
+        unsaved = (each for each in sources if each.before.digest == UNKNOWN)
+        gone = (each for each in unsaved if not os.path.lexists(each.path))
+        writers = {each.writer for each in gone if not self._paths.is_in_build_folder(each.path)}
+        for each in firsts:
+            if each.writer in writers and self._paths.is_inside(each.path) and self._state(each.path).is_file:
+                what = f"may be a source that the test {each.writer.name} moved; its content"
+                ownership.keep_copy(self._session, each.path, each.path, what)
+
+    def _keep_last_copies(self, firsts: list[Change]) -> None:
         """Save a user's file that is changed for good. A test may have meant to put it back, and failed first."""
         made = self._session.service(Leftovers).digests_when_made(self._history)
-        firsts = (each[0] for path, each in self._history.items() if targets.get(path) is not each[0])
         users = [each for each in firsts if each.before.is_file and each.before.digest != made[each.path]]
         lost = [each for each in users if self._state(each.path).digest != each.before.digest]
-        # Outside the project nothing is saved, but the test's own backup may lie among what is about to go.
+        # Changes outside the project stay, but the test's own backup may lie among what is about to go.
         backups = {each[-1].after.digest: each[-1].path for each in self._in_project() if each[-1].after}
-        in_git = held_by_git({each.path: each.copy for each in lost if each.copy})
+        in_git = held_by_git({each.path: each.copy for each in lost if each.copy and self._paths.is_inside(each.path)})
         for change in lost:
-            content = change.copy or backups.get(change.before.digest, "")
+            content = (self._paths.is_inside(change.path) and change.copy) or backups.get(change.before.digest, "")
             if change.path not in in_git and os.path.isfile(content) and os.path.getsize(content):
                 what = f"was changed by the test {change.writer.name}; its old content"
                 ownership.keep_copy(self._session, change.path, content, what)

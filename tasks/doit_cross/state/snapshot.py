@@ -30,7 +30,7 @@ class Snapshot(Struct):
         for top in tops:
             for folder, folders, files in os.walk(top):
                 is_foreign = folder not in paths.bases and not _FOREIGN.isdisjoint(files)
-                if is_foreign or folder.endswith("/CMakeFiles") or paths.is_ignored(folder):
+                if is_foreign or folder.endswith(("/CMakeFiles", "/__pycache__")) or paths.is_ignored(folder):
                     found.skipped.add(folder)
                     folders.clear()
                 else:

@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -34,6 +34,8 @@ class Change(Struct):
     """The saved content. It is empty if an earlier change holds what would be restored."""
     folder_mtime_ns: int = 0
     after: FileState | None = None
+    is_guessed: bool = False
+    """Whether the path merely changed while an unwatched test ran. The user may have done that."""
 
 
 class Undo:
@@ -42,6 +44,7 @@ class Undo:
     def __init__(self, session: Session, paths: ProjectPaths, history: Mapping[str, Sequence[Change]]) -> None:
         self._session, self._paths, self._history = session, paths, history
         self._left: set[str] = set()
+        self._displaced: list[str] = []
 
     def restore(self, changes: Collection[Change], *, keeps_new_files: bool = False) -> None:
         """Undo these changes, and name the paths that must stay."""
@@ -50,19 +53,30 @@ class Undo:
             if self._state(change).digest == FOLDER:
                 os.chmod(change.path, os.stat(change.path).st_mode | 0o700)
         for change in reversed(by_path):
-            self._clear(change, keeps_new_files)
+            with self._or_leave(change):
+                self._clear(change, keeps_new_files)
         for change in by_path:
-            try:
+            with self._or_leave(change):
                 self._put_back(change)
-            except OSError:
-                self._leave(change)
         for change in reversed(by_path):
             with contextlib.suppress(OSError):
                 _set_mtime(os.path.dirname(change.path), change.folder_mtime_ns)
                 self._set_attributes(change)
+        note = self._session.console.note
+        if self._displaced:
+            note(f"undid changes to {self._names(self._displaced)}; what was there is in {ownership.SAVED_FOLDER}")
         if self._left:
-            names = summarize([display_path(path, self._session.root) for path in sorted(self._left)])
-            self._session.console.note(f"left {names}: what a test wrote there could not be undone")
+            note(f"left {self._names(self._left)}: what a test did there could not be undone")
+
+    def _names(self, paths: Collection[str]) -> str:
+        return summarize([display_path(path, self._session.root) for path in sorted(paths)])
+
+    @contextlib.contextmanager
+    def _or_leave(self, change: Change) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            self._leave(change)
 
     def _state(self, change: Change) -> FileState:
         return self._paths.state(change.path, self._session.digests)
@@ -93,11 +107,15 @@ class Undo:
             with contextlib.suppress(OSError):  # it holds a file that stays
                 os.rmdir(path)
             return
-        if now.is_file and not self._paths.is_in_build_folder(path) and (keeps_new_files or before.digest != ABSENT):
-            ownership.keep_displaced(self._session, path)
-        has_other_names = now.is_file and before.is_file and now.inode == before.inode and os.stat(path).st_nlink > 1
-        if has_other_names:
-            os.chmod(path, stat.S_IRUSR | stat.S_IWUSR)
+        if now.is_file and not self._paths.is_in_build_folder(path):
+            if any(each.is_guessed for each in self._history[path]):
+                ownership.keep_copy(self._session, path, path, "was written while an unwatched test ran; its content")
+            elif keeps_new_files or before.digest != ABSENT:
+                ownership.keep_displaced(self._session, path)
+                self._displaced.append(path)
+        if now.is_file and before.is_file and now.inode == before.inode:  # it keeps its owner and its other names
+            if not os.access(path, os.W_OK):
+                os.chmod(path, stat.S_IRUSR | stat.S_IWUSR)
             shutil.copyfile(change.copy, path)
         else:
             os.unlink(path)
@@ -113,12 +131,19 @@ class Undo:
             os.symlink(before.link, path)
         elif before.is_file:
             shutil.copyfile(change.copy, path)
+            copy_owner(change.copy, path)
 
     def _set_attributes(self, change: Change) -> None:
         if change.before.digest != ABSENT and change.path not in self._left:
             if change.before.digest != LINK and self._state(change).mode != change.before.mode:
                 os.chmod(change.path, change.before.mode)
             _set_mtime(change.path, change.before.mtime_ns)
+
+
+def copy_owner(source: str, target: str) -> None:
+    with contextlib.suppress(PermissionError):  # only root may give a file away
+        status = os.stat(source)
+        os.chown(target, status.st_uid, status.st_gid)
 
 
 def _set_mtime(path: str, mtime_ns: int) -> None:
