@@ -152,3 +152,20 @@ def test_a_port_is_shared_like_a_file_and_an_outside_server_keeps_no_pass(tmp_pa
 def test_a_flaky_failure_is_not_hidden_by_a_second_start(tmp_path):
     checkout = probes(tmp_path / "p", f"probe(flaky absent !../settings second_time {tmp_path}/was-here)")
     assert checkout.doit("test_arm", code=1).tests["flaky"]["attempts"] == 1
+
+
+@pytest.mark.parametrize("code", ["exit $((5 - LIMIT))", "cat ${0%/*}/hidden | sh", 'eval "$(cat ${0%/*}/hidden)"'])
+def test_a_variable_that_a_shell_reads_without_naming_it_plainly_counts(tmp_path, code):
+    files = {"check.sh": code, "hidden": "test $LIMIT = 5"}
+    checkout = probes(tmp_path, "add_test(NAME a COMMAND sh ${CMAKE_SOURCE_DIR}/check.sh)", files=files)
+    checkout.doit("test_server", env={"LIMIT": "5"})
+    checkout.doit("test_server", env={"LIMIT": "4"}, code=1)
+
+
+def test_a_server_outlives_its_test_for_the_tests_that_depend_on_it(tmp_path):
+    tests = """
+        add_test(NAME start COMMAND sh -c "sleep 60 >/dev/null 2>&1 & echo $! >pid")
+        add_test(NAME client COMMAND sh -c "sleep 0.2 && grep -q 'State:.S' /proc/`cat pid`/status")
+        set_tests_properties(client PROPERTIES DEPENDS start)
+    """
+    assert probes(tmp_path, tests).doit("test_server").tests_run == {"start", "client"}

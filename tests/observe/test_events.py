@@ -37,7 +37,7 @@ CALLS = {
     "spawn": (
         "posix_spawn_file_actions_t all; posix_spawn_file_actions_init(&all);"
         'posix_spawn_file_actions_addopen(&all, 1, "old", O_WRONLY | O_TRUNC, 0)',
-        "Pold Wold", "fold",
+        "Pold Pold Wold", "fold",
     ),
     "glob": (
         'glob_t found; glob("d*/inner", 0, NULL, &found); glob("dir/*.c", 0, NULL, &found)',

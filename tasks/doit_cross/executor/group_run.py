@@ -176,7 +176,8 @@ class GroupRun:
             # What it did counts even if it was not run to its end.
             stack.callback(watch.read, set())
             self._check_ready(staged, watch)
-            done = attempt(staged, watch, log, self._background if test.sets_up else None, bring_files_here)
+            may_serve = test.sets_up or any(test.name in each.follows for each in self._group.dependencies.values())
+            done = attempt(staged, watch, log, self._background if may_serve else None, bring_files_here)
             unread = stack.pop_all()
         if done.end.left_processes:
             self._background.push(unread)

@@ -19,12 +19,13 @@ from doit_cross.system.files import changed_since, display_path, is_within
 
 _KINDS = dict.fromkeys("RSQX", CONTENT) | {"L": LISTING} | dict.fromkeys("PMTGK", EXISTENCE)
 _WRITES = "WAaIiHDFN"
-_SHELL_VARIABLE = re.compile(rb"(?:\$[{(]*#?|\(\( *| -v +|printenv +)([A-Za-z_]\w*)")
+_SHELL_VARIABLE = re.compile(rb"(?:\$[{(]*#?|\b(?=[^\n]{0,200}\)\))| -v +|printenv +)([A-Za-z_]\w*)")
 _ALL_VARIABLES = re.compile(
-    rb"\$\{!|\\\$\{?\$|compgen|(?:^|[\s;&|(`])(?:export|set|declare|typeset|readonly)(?: +-[px]+)? *(?:$|[|>;)`])",
+    rb"\$\{!|\\\$\{?\$|compgen|(?:^|[\s;&|(`])(?:export|set|declare|typeset|readonly)(?: +-[px]+)? *(?:$|[|>;)`])"
+    rb"|\beval +\"?(?:\$\(|`)|(?:declare|typeset|local) +-n|\| *(?:ba|da)?sh\b|[\s=]~/|cmake\S* +-E +environment",
     re.MULTILINE,
 )
-"""Shell code that computes a variable's name, or lists all of them."""
+"""Shell code that computes a variable's name, runs code that is not in its text, or lists all variables."""
 _UPPER_CASE_NAME = re.compile(rb"\b[A-Z][A-Z0-9_]+\b")
 _DOWNLOAD = re.compile(rb"(?<=\0)[WAaIi]([^\0]+)\0(?:(?![WAaIi]|C(?:tcp|udp))[^\0]++\0)*+C(?:tcp|udp)")
 _TOOLS_RECORD = re.compile(r"/(\.git/|CMakeFiles/|CMakeCache\.txt$|\.ninja_\w+$)")

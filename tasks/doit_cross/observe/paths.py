@@ -12,7 +12,7 @@ from doit_cross.state.c_programs import programs_folder
 from doit_cross.system.files import is_within
 from doit_cross.system.processes import capture
 
-_SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm/)|run|var/run|tmp/hsperfdata_[^/]*)(/|$)|/etc/ld\.so\.cache")
+_SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm/)|run(?!/media/)|var/run|tmp/hsperfdata_[^/]*)(/|$)|/etc/ld\.so\.cache")
 # Python's bytecode follows its source, and an object of git's never changes.
 _ANYWHERE = re.compile(
     r"/(__pycache__|\.git/(.*/)?objects|CMakeFiles/Progress|\.doit-cross(-saved)?)(/|$)|/\.doit-cross-ccache\.log"

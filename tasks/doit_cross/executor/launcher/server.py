@@ -80,6 +80,8 @@ class Launcher:
             listener.bind("")
             listener.listen(socket.SOMAXCONN)
             is_foreign = self._machine != machine_number("/bin/sh")
+            if is_foreign and self._device.info.is_qemu:  # compiling it must not use up the test's time
+                session.service(Helpers).file("guest library", build)
             folder = "/" if is_foreign else f"{os.path.realpath(build.folder)}/"
             settings = (str(self._machine), library, plain_path(client), listener.getsockname()[1:].decode(), folder)
             env = {**launch.env, SETTINGS: "\n".join(settings)}
