@@ -76,3 +76,22 @@ def test_an_overwritten_source_is_restored_in_place_and_named(tmp_path):
     with (tmp_path / "private/notes").open() as same_file:
         assert "undid changes to private/notes" in checkout.doit("test_server").output
         assert same_file.read() == "mine"
+
+
+ROUNDABOUT = {
+    "no free descriptor": (
+        'setrlimit(RLIMIT_NOFILE, &(struct rlimit){32, 32}); while (open("/dev/null", O_RDONLY) >= 0);'
+        'return unlink("old");'
+    ),
+    "by descriptor": 'dup2(open("old", O_RDONLY), 20); return open("/proc/self/fd/20", O_WRONLY | O_TRUNC) < 0;',
+    "by working folder": 'return unlink("/proc/self/cwd/old");',
+}
+
+
+@pytest.mark.parametrize("verb", ["test_arm", "test_server"])
+@pytest.mark.parametrize("way", ROUNDABOUT)
+def test_a_change_made_in_a_roundabout_way_is_undone(tmp_path, way, verb):
+    headers = "".join(f"#include <{name}.h>\n" for name in ("fcntl", "sys/resource", "unistd"))
+    files = {"odd.c": f"{headers}int main(void) {{ {ROUNDABOUT[way]} }}", "work/old": "mine"}
+    probes(tmp_path, STATIC.replace("-static", ""), files=files).doit(verb)
+    assert (tmp_path / "work/old").read_text() == "mine"

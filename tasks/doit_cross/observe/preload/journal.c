@@ -9,6 +9,22 @@
 #include <sys/socket.h>
 
 #ifndef ON_DEVICE
+static long send_question(const struct buffer *question) {
+    const char *name = strchr(settings.journal, ':') + 1;
+    char answer;
+    long size = exchange(SOCK_SEQPACKET, name, question, &answer, 1);
+    if (size != -EMFILE) return size;
+    /* The program has used up its descriptors. A child has a table of its own, so it can close one. */
+    long child = KERNEL(clone, SIGCHLD, 0L, 0L, 0L, 0L);
+    if (child == 0) {
+        KERNEL(close, 0);
+        KERNEL(exit_group, exchange(SOCK_SEQPACKET, name, question, &answer, 1) <= 0);
+    }
+    int status = 1;
+    while (child > 0 && KERNEL(wait4, child, &status, 0, NULL) < 0 && errno == EINTR) continue;
+    return status == 0 ? 1 : size;
+}
+
 static bool ask(enum saving how, const char *path, const char *second) {
     BUFFER(question);
     size_t token = strcspn(settings.journal, ":");
@@ -16,8 +32,7 @@ static bool ask(enum saving how, const char *path, const char *second) {
     add_bytes(&question, (char[]){'\0', (char)how, '\0'}, 3);
     add_bytes(&question, path, strlen(path) + 1);
     ADD(&question, second);
-    char answer;
-    long size = exchange(SOCK_SEQPACKET, settings.journal + token + 1, &question, &answer, 1);
+    long size = send_question(&question);
     bool is_dead = size == 0 || size == -ECONNREFUSED || size == -ECONNRESET || size == -EPIPE;
     if (is_dead) KERNEL(kill, getpid(), SIGKILL); /* nobody could undo the change */
     if (size <= 0) give_up();
@@ -26,6 +41,8 @@ static bool ask(enum saving how, const char *path, const char *second) {
 
 static bool find_path(struct buffer *absolute, int folder, const char *path) {
     if (!settings.journal) return false;
+    bool is_by_descriptor = below(path, "/proc/self/fd") || below(path, "/dev/fd");
+    if (is_by_descriptor && S_ISREG(mode_of(folder, path, 0)) && add_real_path(absolute, folder, path)) return true;
     if (!add_path(absolute, folder, path)) {
         if (errno != ENOTDIR) give_up();
         return false;

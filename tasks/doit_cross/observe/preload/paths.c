@@ -20,6 +20,11 @@ static bool add_folder(struct buffer *buffer, int folder) {
 }
 
 bool add_path(struct buffer *buffer, int folder, const char *path) {
+    const char *in_cwd = below(path, "/proc/self/cwd");
+    if (in_cwd && *in_cwd) {
+        folder = AT_FDCWD;
+        path = in_cwd + strspn(in_cwd, "/");
+    }
     if (*path != '/' && !add_folder(buffer, folder)) return false;
     size_t size = strlen(path);
     if (size && *path != '/' && buffer->text[buffer->size - 1] != '/') ADD(buffer, "/");
