@@ -23,7 +23,8 @@ bool add_path(struct buffer *buffer, int folder, const char *path) {
     const char *in_cwd = below(path, "/proc/self/cwd");
     if (in_cwd && *in_cwd) {
         folder = AT_FDCWD;
-        path = in_cwd + strspn(in_cwd, "/");
+        path = in_cwd;
+        while (*path == '/') path++;
     }
     if (*path != '/' && !add_folder(buffer, folder)) return false;
     size_t size = strlen(path);
