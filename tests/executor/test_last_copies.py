@@ -95,3 +95,16 @@ def test_a_change_made_in_a_roundabout_way_is_undone(tmp_path, way, verb):
     files = {"odd.c": f"{headers}int main(void) {{ {ROUNDABOUT[way]} }}", "work/old": "mine"}
     probes(tmp_path, STATIC.replace("-static", ""), files=files).doit(verb)
     assert (tmp_path / "work/old").read_text() == "mine"
+
+
+@pytest.mark.parametrize("last", ["echo newer >{rc}", "ln -sf {other} {rc}"])
+def test_putting_an_outside_file_back_overwrites_nothing_for_good(tmp_path, last):
+    rc, other = tmp_path / "rc", tmp_path / "other"
+    rc.write_text("mine")
+    other.write_text("newer\n")
+    change = last.format(rc=rc, other=other)
+    tests = script("a", f"touch {rc} && sleep 0.5 && cat {rc}") + script("b", f"sleep 0.2 && {change}")
+    checkout = probes(tmp_path / "p", tests)
+    checkout.doit("test_server", env={"CTEST_PARALLEL_LEVEL": "2"})
+    assert other.read_text() == "newer\n"
+    assert "newer\n" in saved(checkout.root)

@@ -272,6 +272,11 @@ class Journal:
         is_shared = len({each.writer for each in changes}) > 1
         if is_shared and first.copy and self._state(first.path).digest != first.before.digest:
             try:
+                if os.path.lexists(first.path):  # it may be an edit made while the tests ran
+                    what = "was put back for tests to run again; what was there"
+                    ownership.keep_copy(self._session, first.path, first.path, what)
+                if os.path.islink(first.path):
+                    os.unlink(first.path)
                 shutil.copy2(first.copy, first.path)
             except OSError:
                 ownership.keep_copy(self._session, first.path, first.copy, "was changed by tests; its old content")
