@@ -6,7 +6,9 @@ import typing
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from doit_cross.audit import auditor
 from doit_cross.audit.auditor import RULES
+from doit_cross.audit.policy import Policy
 from doit_cross.config.release import Rule
 from doit_cross.elf.linkage import read_linkage
 from support.cli import need
@@ -189,6 +191,14 @@ def test_soname(tmp_path):
     result = audit(tmp_path, ".", *LINUX)
     assert result.findings == {("soname", "libnone.so"), ("soname", "libpath.so")}
     assert "-Wl,-soname,libnone.so" in result.output
+
+
+def test_a_module_needs_no_soname_unless_something_links_to_it(tmp_path):
+    library(tmp_path / "libplugin.so", soname=False)
+    policy = Policy(os="android", abis=("armv8",), modules=frozenset({"libplugin.so"}))
+    assert auditor.audit([("lib", tmp_path)], policy).findings == []
+    library(tmp_path / "libuser.so", CALLER, f"-L{tmp_path}", "-lplugin")
+    assert [each.rule for each in auditor.audit([("lib", tmp_path)], policy).findings] == ["soname"]
 
 
 def test_needed(tmp_path):

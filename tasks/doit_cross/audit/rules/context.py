@@ -8,6 +8,7 @@ from doit_cross.audit.contents import AuditedBinary, FileSet
 from doit_cross.audit.policy import Policy
 from doit_cross.audit.sysroots import Sysroots
 from doit_cross.audit.systems import (
+    host_symbols,
     is_c_library,
     is_musl_library,
     is_on_every_musl,
@@ -72,6 +73,13 @@ class RuleContext:
 
     def exports_beside(self, binary: AuditedBinary) -> frozenset[str]:
         return self._load_group(binary).exports
+
+    def is_module(self, binary: AuditedBinary) -> bool:
+        """Return whether a library is only ever opened by its path. No loader asks for its SONAME then."""
+        is_declared = not binary.names.isdisjoint(self.policy.modules)
+        if is_declared and not any(binary.names.intersection(each.elf.needed) for each in self.beside(binary)):
+            return True
+        return bool(host_symbols(binary.path, binary.elf.exports))
 
     def on_system(self, soname: str, target: TargetPlatform) -> bool:
         if target.system == "android" and is_python_library(soname) and self._python_supplies(soname):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from doit_cross.audit.contents import AuditedBinary
 from doit_cross.audit.rules.context import Defect, RuleContext
-from doit_cross.audit.systems import CXX_RUNTIMES, host_symbols
+from doit_cross.audit.systems import CXX_RUNTIMES
 from doit_cross.config.release import Rule
 
 
@@ -15,8 +15,7 @@ def duplicates(contexts: Sequence[RuleContext]) -> Iterator[tuple[RuleContext, R
     for context in contexts:
         for binary, target in context.loadables():
             name = binary.elf.soname or binary.path.rpartition("/")[2]
-            is_module = host_symbols(binary.path, binary.elf.exports) or name in context.policy.modules
-            if binary.elf.is_library and not is_module and "/glibc-hwcaps/" not in binary.path:
+            if binary.elf.is_library and not context.is_module(binary) and "/glibc-hwcaps/" not in binary.path:
                 copies[name, binary.elf.architecture, target.system, target.is_musl].append((context, binary))
     for (first_context, first), *others in copies.values():
         for context, binary in others:

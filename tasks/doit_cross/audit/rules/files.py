@@ -4,7 +4,6 @@ import re
 
 from doit_cross.audit.policy import matches
 from doit_cross.audit.rules.context import Defect, RuleContext, Undecided, Verdicts, listed
-from doit_cross.audit.systems import host_symbols
 from doit_cross.audit.targets import abi_name, fits, wheel_platforms
 from doit_cross.config.release import byte_count
 
@@ -42,14 +41,11 @@ def abi(context: RuleContext) -> Verdicts:
 
 
 def soname(context: RuleContext) -> Verdicts:
-    for binary, target in context.loadables():
+    for binary, _ in context.loadables():
         name = binary.path.rpartition("/")[2]
-        is_module = host_symbols(binary.path, binary.elf.exports) or (
-            name in context.policy.modules and target.system != "android"
-        )
         if "/" in binary.elf.soname:
             yield Defect(binary.path, f"its SONAME {binary.elf.soname} is a path: link with -Wl,-soname,{name}")
-        elif binary.elf.is_library and not binary.elf.soname and not is_module:
+        elif binary.elf.is_library and not binary.elf.soname and not context.is_module(binary):
             yield Defect(
                 binary.path,
                 f"it has no SONAME, so its users will look for it where it was built: link with -Wl,-soname,{name}",
