@@ -23,7 +23,7 @@ def machine_of(path: Path) -> str:
 
 
 def machine_for(variant: Variant) -> str:
-    return machine_of(Path("/proc/self/exe")) if variant.is_host else ABIS[variant.abi].elf_machine
+    return machine_of(Path("/bin/sh")) if variant.is_host else ABIS[variant.abi].elf_machine
 
 
 def android_api_of(path: Path) -> int | None:

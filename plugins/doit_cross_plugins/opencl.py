@@ -6,7 +6,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from doit_cross.api import ABIS, Action, Additions, Machine, Requirement, Services, Target, Unavailable, Verb
+from doit_cross.api import (
+    ABIS,
+    Action,
+    Additions,
+    Machine,
+    Requirement,
+    Services,
+    Target,
+    Unavailable,
+    Verb,
+    install_advice,
+)
 from doit_cross_plugins.accelerator import Accelerator
 from doit_cross_plugins.common import all_located, emptied, fill_values, located, uses, workspace
 
@@ -91,7 +102,7 @@ class OpenCl(Accelerator):
         for folder in (Path("/usr/local/include"), Path("/usr/include")):
             if (folder / "CL" / "cl.h").is_file():
                 return folder
-        remedy = "install them (apt-get install opencl-headers), or set plugins.opencl.headers"
+        remedy = f"{install_advice('opencl-headers')}; or set plugins.opencl.headers"
         raise Unavailable("the OpenCL headers were not found", remedy)
 
     def _driver(self, variant: Target, env: dict[str, str]) -> Requirement:
@@ -99,7 +110,7 @@ class OpenCl(Accelerator):
         if variant.os == "android":
             usual = tuple(path.format(bits=64 if ABIS[variant.abi].bits == 64 else "") for path in _ANDROID_DRIVERS)
         elif variant.is_host:
-            usual, remedy = _host_drivers(env), "install one; PoCL needs no GPU: apt-get install pocl-opencl-icd"
+            usual, remedy = _host_drivers(env), f"PoCL needs no GPU; {install_advice('pocl-opencl-icd')}"
         else:
             usual = tuple(path.format(triple=ABIS[variant.abi].gnu_triple) for path in _BOARD_DRIVERS)
         return Requirement(what="an OpenCL driver", any_file=self.drivers or usual, remedy=remedy)

@@ -5,10 +5,10 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from doit_cross.api import Action, Command, Machine, Services, Unavailable, UsageError
+from doit_cross.api import Action, Command, Machine, Services, Unavailable, UsageError, install_advice
 from doit_cross_plugins.common import emptied, located, write
 
-_REMEDY = "install one (apt-get install default-jdk-headless), or set $JAVA_HOME or plugins.jni.jdk"
+_REMEDY = f"{install_advice('default-jdk-headless')}; or set $JAVA_HOME or plugins.jni.jdk"
 
 
 def host_system() -> str:

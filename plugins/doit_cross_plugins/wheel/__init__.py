@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from doit_cross.api import Action, Additions, Machine, Plugin, Target, Unconfigured, UsageError, Verb
+from doit_cross.api import Action, Additions, Machine, Plugin, Target, Unconfigured, UsageError, Verb, install_advice
 from doit_cross_plugins.common import all_located, fill, fill_values, located, uses, workspace
 from doit_cross_plugins.wheel.headers import checked_headers, stable_abi_headers
 from doit_cross_plugins.wheel.libpython import SONAME, stub_libpython
@@ -20,7 +20,7 @@ _DEFINES = {
     "Python3_EXECUTABLE": "{host_python}",
     "Python3_INCLUDE_DIR": "{include}",
 }
-_NO_HOST_HEADERS = "install them (apt-get install python3-dev), or set plugins.wheel.host_python"
+_NO_HOST_HEADERS = f"{install_advice('python3-dev')}; or set plugins.wheel.host_python"
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Wheel(Plugin):
     def probe(self, machine: Machine) -> Host:
         program = machine.require(self.host_python or sys.executable, "check plugins.wheel.host_python")
         wants_protoc = uses(self.defines, "protoc") or uses(self.env, "protoc")
-        protoc = machine.require("protoc", "install it: apt-get install protobuf-compiler") if wants_protoc else None
+        protoc = machine.require("protoc", install_advice("protobuf-compiler")) if wants_protoc else None
         project = located(machine.root, self.project)
         entries = tuple(sorted(filter(_is_source, project.iterdir()))) if project.is_dir() else ()
         return Host(HostPython.ask(machine, program), protoc, entries)

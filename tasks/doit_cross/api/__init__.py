@@ -3,6 +3,7 @@
 from doit_cross.api.additions import RESULTS, Action, Additions, Evidence, Unsupported
 from doit_cross.api.plugin import Goal, Plugin, Target, Verb
 from doit_cross.api.services import Finishing, Machine, Measurement, Packaging, Program, Services
+from doit_cross.model.advice import install_advice
 from doit_cross.model.command import Command
 from doit_cross.model.device import Requirement
 from doit_cross.model.errors import Failed, Unavailable, Unconfigured, UsageError
@@ -35,4 +36,5 @@ __all__ = [
     "UsageError",
     "Variant",
     "Verb",
+    "install_advice",
 ]

@@ -5,7 +5,6 @@ import errno
 import fcntl
 import glob
 import os
-import select
 import shutil
 import signal
 import subprocess
@@ -21,9 +20,9 @@ from doit_cross.devices.base import Launch, Meter, ProcessExit, SandboxSpec, mod
 from doit_cross.devices.matching import unmet_requirements
 from doit_cross.model.device import DeviceInfo, Requirement
 from doit_cross.model.errors import Unavailable, UsageError
-from doit_cross.state.c_programs import c_library_version
 from doit_cross.state.session import Session
-from doit_cross.system.files import remove
+from doit_cross.system.files import read_or_empty, remove
+from doit_cross.system.hosts import host_system
 from doit_cross.system.processes import check_cancelled, core_count, signal_group, spawn
 from doit_cross.transports.description import INTERPRETERS, cpu_features, identity
 
@@ -116,7 +115,8 @@ def _parallel_level() -> int:
 def _describe(name: str) -> DeviceInfo:
     """Describe this host. Its identity omits the name, kernel and CPU, so that similar CI machines share passes."""
     system, kind = os.uname(), name.partition(":")[0]
-    image = identity(kind, system.sysname, system.machine, c_library_version(), _start_of("/etc/os-release"))
+    release = read_or_empty("/etc/os-release").decode(errors="replace").rpartition("\n")[0]
+    image = identity(kind, system.sysname, system.machine, host_system.glibc_version(), release)
     if kind == "qemu":
         return DeviceInfo(name=name, kind=kind, identity=image, model="qemu-user")
     return DeviceInfo(
@@ -125,17 +125,9 @@ def _describe(name: str) -> DeviceInfo:
         identity=image,
         model="this host",
         machine=system.machine,
-        cpu_features=cpu_features(_start_of("/proc/cpuinfo")),
+        cpu_features=cpu_features(host_system.cpu_info()),
         interpreters=tuple(path for pattern in INTERPRETERS for path in sorted(glob.glob(pattern))),
     )
-
-
-def _start_of(path: str) -> str:
-    try:
-        with open(path, errors="replace") as file:
-            return file.read(8192).rpartition("\n")[0]  # the first few cores are enough
-    except OSError:
-        return ""
 
 
 def run_on_host(launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
@@ -182,12 +174,7 @@ def _end_group(child: subprocess.Popen[bytes]) -> None:
 
 def _has_live_members(group: int) -> bool:
     """In a container, nobody may ever reap an orphan, which then stays in its group."""
-    for path in glob.glob("/proc/[0-9]*/stat"):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            state, _, its_group, *_ = file.read().rpartition(b")")[2].split()
-            if int(its_group) == group and state != b"Z":
-                return True
-    return False
+    return any(each.group == group and not each.is_zombie for each in host_system.processes())
 
 
 def _has_members(group: int) -> bool:
@@ -205,29 +192,24 @@ def _follow(
     assert child.stdout
     pipe = child.stdout.fileno()
     os.set_blocking(pipe, False)
-    poll = select.poll()
-    poll.register(pipe, select.POLLIN)
+    host_system.enlarge_pipe(pipe, _PIPE_BYTES)
     with contextlib.ExitStack() as stack:
-        tick = 5
-        with contextlib.suppress(AttributeError, OSError):  # only Linux has these calls
-            ended = os.pidfd_open(child.pid)
-            stack.callback(os.close, ended)
-            poll.register(ended, select.POLLIN)
-            tick = 100
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        if (ending := host_system.exit_descriptor(child.pid)) is not None:
+            stack.callback(os.close, ending)
         is_open, ended_at = True, 0.0
         while True:
             check_cancelled()
             if not ended_at and child.poll() is not None:
-                ended_at = time.monotonic()
-                poll, tick = select.poll(), 5  # its pidfd stays readable
-                poll.register(pipe, select.POLLIN)
+                ended_at, ending = time.monotonic(), None  # it stays readable
             with contextlib.suppress(BlockingIOError):
                 if data := os.read(pipe, _PIPE_BYTES):  # one read takes all that a pipe can hold
                     output(data)
-                elif is_open:
+                else:
                     is_open = False
-                    poll.unregister(pipe)
             if (not is_open or time.monotonic() >= ended_at + grace) if ended_at else is_overdue():
                 return bool(ended_at)
-            poll.poll(tick)
+            awaited = [pipe] if is_open else []
+            if ending is None:
+                host_system.wait(awaited, (), 0.005)
+            else:
+                host_system.wait([*awaited, ending], (), 0.1)

@@ -1,14 +1,13 @@
 """Ending a run early: on SIGINT or SIGTERM, or at a job's time limit."""
 
 import contextlib
-import glob
 import os
 import signal
 from collections.abc import Iterator
-from pathlib import Path
 from types import FrameType
 
 from doit_cross.model.errors import Unavailable
+from doit_cross.system.hosts import host_system
 from doit_cross.system.processes import cancel
 
 _GRACE_SECONDS = 8
@@ -57,17 +56,16 @@ class Interrupts:
         self.exit_code = Unavailable.exit_code if is_alarm else 128 + number
         self.reason = self._limit if is_alarm else f"ended by {signal.Signals(number).name}"
         cancel(signal.SIGTERM if is_alarm else number)
-        for child in list(_descendants_in_our_group(os.getpid())):
+        for child in _descendants_in_our_group(os.getpid()):
             with contextlib.suppress(OSError):
                 os.kill(child, signal.SIGTERM)
         signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS, _GRACE_SECONDS)
 
 
-def _descendants_in_our_group(parent: int) -> Iterator[int]:
-    """Yield forked workers and the commands of users' tasks. Our own commands have separate process groups."""
-    for listing in glob.glob(f"/proc/{parent}/task/*/children"):
-        with contextlib.suppress(OSError):
-            for child in map(int, Path(listing).read_text().split()):
-                if os.getpgid(child) == os.getpgrp():
-                    yield child
-                    yield from _descendants_in_our_group(child)
+def _descendants_in_our_group(parent: int) -> list[int]:
+    """Return forked workers and the commands of users' tasks. Our own commands have separate process groups."""
+    ours = [each for each in host_system.processes() if each.group == os.getpgrp()]
+    found = [parent]
+    for pid in found:  # the list grows
+        found += (each.pid for each in ours if each.parent == pid)
+    return found[1:]

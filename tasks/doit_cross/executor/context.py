@@ -16,6 +16,7 @@ from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.inputs.path_map import PathMapper
 from doit_cross.executor.results import results_archive
+from doit_cross.model.advice import install_advice
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import UsageError
 from doit_cross.state.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
@@ -150,5 +151,5 @@ class BuildContext:
     def _find_qemu(self, name: str) -> str:
         """Return a qemu program. Its static build starts sooner, and is of the same version if it lies beside it."""
         machine = self.session.machine
-        usual = machine.require(name, "install it: apt-get install qemu-user")
+        usual = machine.require(name, install_advice("qemu-user"))
         return str(machine.which(f"{usual}-static") or usual)

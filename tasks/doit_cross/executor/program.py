@@ -34,6 +34,7 @@ from doit_cross.model.errors import Failed, Unavailable, UsageError, did_you_mea
 from doit_cross.state.c_programs import INSTALL_COMPILER
 from doit_cross.state.session import Session
 from doit_cross.system.files import is_within
+from doit_cross.system.hosts import host_system
 from doit_cross.system.processes import passing_on_signals, signal_group, spawn
 from doit_cross.system.secrets import redact
 
@@ -128,15 +129,11 @@ class DeviceProgram:
         stopwatch = self._session.service(Helpers).file("stopwatch", self._context.build)
         if not stopwatch:
             raise Unavailable("nothing here can time a program on this host", INSTALL_COMPILER)
-        allowed, report = os.sched_getaffinity(0), self._session.state / "results" / "stopwatch"
+        allowed, report = host_system.cores(), self._session.state / "results" / "stopwatch"
         if lacking := set(cores) - allowed:
             raise UsageError(f"this host has no core {min(lacking)} for us", f"choose from {sorted(allowed)}")
-        with self._in_place() as launch:
-            os.sched_setaffinity(0, cores or allowed)  # of this thread, which its children inherit
-            try:
-                end = run_on_host(replace(launch, argv=(str(stopwatch), str(report), *launch.argv)), output)
-            finally:
-                os.sched_setaffinity(0, allowed)
+        with self._in_place() as launch, host_system.pinned_to(cores or allowed):
+            end = run_on_host(replace(launch, argv=(str(stopwatch), str(report), *launch.argv)), output)
         if end.code != 0:
             return end
         status, microseconds, memory = map(int, report.read_text().split())

@@ -20,6 +20,7 @@ from doit_cross.state.file_state import UNKNOWN, FileState
 from doit_cross.state.journal import Journal
 from doit_cross.state.undo import Change, Writer
 from doit_cross.system.files import display_path, remove
+from doit_cross.system.hosts import host_system
 
 _LONGEST_SOCKET_FOLDER = 60
 _LARGEST_REQUEST = 1 << 15
@@ -45,7 +46,9 @@ class JournalServer:
         """By token. They stay after their tests have ended, since a daemon may live on."""
         short = tempfile.gettempdir() if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER else "/tmp"
         self.address = f"{tempfile.mkdtemp(prefix='doit-cross-', dir=short)}/journal"
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        # Only Linux has packets on a local socket, and elsewhere there is no library to send any.
+        self._kind = socket.SOCK_SEQPACKET if host_system.is_linux else socket.SOCK_STREAM
+        self._listener = socket.socket(socket.AF_UNIX, self._kind)
         self._listener.bind(self.address)
         self._listener.listen(socket.SOMAXCONN)
         self._listener.settimeout(1)
@@ -55,7 +58,7 @@ class JournalServer:
 
     def close(self) -> None:
         self._is_closed = True
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as waker, contextlib.suppress(OSError):
+        with socket.socket(socket.AF_UNIX, self._kind) as waker, contextlib.suppress(OSError):
             waker.connect(self.address)
         self._thread.join()
         self._listener.close()

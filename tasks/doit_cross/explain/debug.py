@@ -15,9 +15,11 @@ from doit_cross.config.resolved import Build, Suite
 from doit_cross.devices.base import Launch
 from doit_cross.elf.binary import read_binary
 from doit_cross.explain.staged_test import StagedTest, staged_test
+from doit_cross.model.advice import install_advice
 from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.observe.watcher import FIRST_PROGRAM
 from doit_cross.state.session import Session
+from doit_cross.system.hosts import host_system
 from doit_cross.system.processes import pause, spawn
 from doit_cross.toolchains import Toolchain, toolchain_for
 from doit_cross.transports import adb_server
@@ -33,8 +35,9 @@ done
 def debug(session: Session, suite: Suite) -> int:
     """Start the suite's test under gdb. Exit code 0 means only that gdb ran, and no verdict is recorded."""
     build = suite.build
-    native = session.machine.which("gdb") if build.variant.is_host else None
-    gdb = native or session.machine.require("gdb-multiarch", "install it: apt-get install gdb-multiarch")
+    # Debian's plain gdb knows only its own processor, and Homebrew's knows them all.
+    native = session.machine.which("gdb") if build.variant.is_host or not host_system.is_linux else None
+    gdb = native or session.machine.require("gdb-multiarch", install_advice("gdb-multiarch"))
     # Not in the project: a socket's path may be only about 100 bytes long.
     with staged_test(session, suite) as test, tempfile.TemporaryDirectory(prefix="doit-cross-") as scratch:
         program = test.inputs.test.argv[0]

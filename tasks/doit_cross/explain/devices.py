@@ -12,10 +12,12 @@ from doit_cross.devices.matching import program_incompatibility, variant_incompa
 from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.elf.binary import Binary
 from doit_cross.explain.checklist import Check, exit_code, failed, say, say_row
+from doit_cross.model.advice import install_advice
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import CrossError, Unavailable
 from doit_cross.model.variant import ABIS, Variant
 from doit_cross.state.session import Session
+from doit_cross.system.hosts import host_system
 from doit_cross.toolchains import Toolchain
 from doit_cross.toolchains.linux import armlinux_toolchain
 
@@ -71,8 +73,8 @@ def fitness(session: Session, device: Device, build: Build) -> Check:
         toolchain = armlinux_toolchain(build, session.machine, by_variables=False)
     if why := variant_incompatibility(device, build, toolchain):
         return Check("missing", why, _REMEDY)
-    if toolchain.emulator and not session.machine.which(toolchain.emulator[0]):
-        return Check("missing", f"{toolchain.emulator[0]} was not found", "install it: apt-get install qemu-user")
+    if toolchain.emulator and not (host_system.is_linux and session.machine.which(toolchain.emulator[0])):
+        return Check("missing", f"{toolchain.emulator[0]} was not found", install_advice("qemu-user"))
     if variant.is_host and (info.api_level or info.machine != os.uname().machine):
         return Check("missing", "its programs are for this host", "use --device=local")
     if variant.is_host:

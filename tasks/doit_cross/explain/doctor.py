@@ -13,6 +13,7 @@ from doit_cross.config.settings import Settings
 from doit_cross.explain.checklist import Check, exit_code, failed, say, say_row
 from doit_cross.explain.devices import fitness, open_devices, summary_of
 from doit_cross.explain.system import system_information
+from doit_cross.model.advice import install_advice
 from doit_cross.model.errors import CrossError, UsageError
 from doit_cross.observe.watcher import HostTools
 from doit_cross.reports.text import counted
@@ -21,6 +22,7 @@ from doit_cross.state.session import Session
 from doit_cross.steps.configure import required_programs
 from doit_cross.system.android_sdk import sdk_folders, sdk_program
 from doit_cross.system.files import display_path, is_within, resolve
+from doit_cross.system.hosts import host_system
 from doit_cross.toolchains import toolchain_for
 from doit_cross.toolchains.launchers import launcher_for, servers_of
 from doit_cross.transports import emulator
@@ -66,12 +68,12 @@ def _tools(machine: Machine, settings: Settings, builds: Sequence[Build]) -> Ite
     fetches = [fetch for each in (settings, *(build.settings for build in builds)) for fetch in each.fetch.values()]
     asks_git = settings.ci.marker or settings.ci.branches or settings.ci.ignore_paths
     if asks_git or any(fetch.git or fetch.patches for fetch in fetches) or (machine.root / ".gitmodules").exists():
-        known["git"] = "install it: apt-get install git"
+        known["git"] = install_advice("git")
     for build in builds:
         if build.settings.ccache.enabled:
-            known["ccache"] = "install it (apt-get install ccache), or set ccache.enabled = false"
+            known["ccache"] = f"{install_advice('ccache')}; or set ccache.enabled = false"
         if build.settings.distcc.hosts:
-            known["distcc"] = "install it (apt-get install distcc), or empty distcc.hosts"
+            known["distcc"] = f"{install_advice('distcc')}; or empty distcc.hosts"
     for name, remedy in known.items():
         yield _program(machine, name, remedy)
     for name, remedy in (theirs | dict(_named_programs(settings, builds))).items():
@@ -204,8 +206,12 @@ def _devices(session: Session, machine: Machine, suite: Suite) -> Iterator[Check
 def _watcher(session: Session) -> Iterator[Check]:
     tools = session.service(HostTools)
     if error := tools.problem:
-        consequence = "so nothing can watch what the build and the tests read, and they run in full every time"
-        yield Check("warning", f"{error.message}, {consequence}", error.remedy)
+        consequence = "CMake and the build are judged by what they declare, and custom commands always run"
+        yield Check("warning", f"{error.message}, so nothing can watch what is read: {consequence}", error.remedy)
+        scripts = "a test that is a script cannot run for a phone or board, and no pass on this host is cached"
+        yield Check("warning", scripts, f"{error.remedy}; or leave the scripts out with run.exclude")
+        if not host_system.is_linux:
+            yield Check("warning", f"{host_system.name} cannot use qemu, or time or package its own programs")
         return
     yield Check("ok", "a preloaded library sees what cmake, the build, gen_code and the tests read")
     if tools.can_trace:
@@ -215,7 +221,7 @@ def _watcher(session: Session) -> Iterator[Check]:
         yield Check("warning", problem, "allow ptrace, and use strace 5.3 or later")
     else:
         problem = "strace was not found, so whatever runs a static program will run every time"
-        yield Check("warning", problem, "install it: apt-get install strace")
+        yield Check("warning", problem, install_advice("strace"))
 
 
 def _may_be_emulated(spec: str) -> bool:

@@ -8,6 +8,7 @@ from doit_cross.fetching.download import download
 from doit_cross.fetching.git import try_git
 from doit_cross.fetching.repositories import Repository
 from doit_cross.fetching.urls import base_name, public
+from doit_cross.model.advice import install_advice
 from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import resolve
@@ -36,7 +37,7 @@ def _apply(patch: str, staged: Path, context: StepContext) -> None:
     file = str(resolve(context.root, patch))
     if not try_git(staged, "apply", "--whitespace=nowarn", "--", file).code:
         return
-    program = context.machine.require("patch", f"install it (apt-get install patch): git cannot apply {patch}")
+    program = context.machine.require("patch", f"git cannot apply {patch}, so {install_advice('patch')}")
     options = ("-p1", "--batch", "--forward", "--no-backup-if-mismatch", "--reject-file=-", f"--input={file}")
     if (answer := capture([str(program), *options], cwd=staged, env={"POSIXLY_CORRECT": None})).code:
         remedy = "refresh it for this version; its paths count from dest, after one leading folder such as a/"

@@ -14,6 +14,7 @@ from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.session import Session
 from doit_cross.state.store import file_name
 from doit_cross.system.files import remove
+from doit_cross.system.hosts import host_system
 from doit_cross.system.processes import capture
 
 SOURCES = sorted(Path(__file__).with_name("preload").glob("*.c"))
@@ -54,7 +55,8 @@ class HostTools:
         self.problem: Unavailable | None = None
         """Why nothing can be watched on this machine."""
         try:
-            if "CS_GNU_LIBC_VERSION" not in os.confstr_names:
+            host_system.require_linux("watching commands", "use a Linux host")
+            if not host_system.glibc_version():
                 raise Unavailable("this host does not have glibc", "use a Linux host with glibc")
             what = "the library that watches commands"
             self.library = plain_path(built_once(session, what, SOURCES, LIBRARY, check=_check_loads))
@@ -64,6 +66,8 @@ class HostTools:
     @functools.cached_property
     def can_trace(self) -> bool:
         """Whether strace is there, is new enough, and may trace."""
+        if not host_system.is_linux:
+            return False
         try:
             answer = capture([*self.strace, "/dev/stdout", "/bin/sh", "-c", ":"], timeout=20)
         except Unavailable:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from doit_cross.cmake.build_type import BuildChoice
 from doit_cross.config.generating import GenCode
 from doit_cross.config.resolved import Build, Suite
+from doit_cross.model.advice import USE_A_DEVICE
 from doit_cross.model.errors import Unconfigured, UsageError, did_you_mean
 from doit_cross.model.options import Options, Selection
 from doit_cross.plan.graph import Graph
@@ -18,6 +19,7 @@ from doit_cross.steps.compile import CompileStep
 from doit_cross.steps.conditional import either
 from doit_cross.steps.configure import ConfigureStep
 from doit_cross.system.files import is_within, resolve
+from doit_cross.system.hosts import host_system
 
 _DEFAULT_DEVICE = {"armlinux": "qemu", "android": "adb", "host": "local"}
 _COMPILING: dict[Goal, str] = {
@@ -74,6 +76,18 @@ class Pipeline:
     def check_testable(self) -> None:
         if self._requests_for("test") and self.build.additions.untestable:
             raise Unconfigured(f"{self.build.name} cannot be tested", self.build.additions.untestable)
+
+    def check_host(self) -> None:
+        """Raise if a request needs what only a Linux host has, so that nothing is built in vain."""
+        for request in self.requests:
+            verb, devices = request.verb, self._devices(request)
+            uses_devices = verb.goal in ("push", "test", "run") or verb.tries_package
+            if uses_devices and any(device.partition(":")[0] == "qemu" for device in devices):
+                host_system.require_linux("qemu", f"{USE_A_DEVICE}; for Android, add --arm_os=android")
+            if verb.goal == "run" and verb.feature and "local" in devices:
+                host_system.require_linux(f"{request.name} on this host", USE_A_DEVICE)
+            if verb.goal in PACKAGING and self.build.variant.is_host:  # the audit reads only ELF
+                host_system.require_linux("a package for this host", "choose another variant with --arm_os")
 
     def add_steps(
         self, graph: Graph, sources: Sources, variants: int, pulled_by: dict[Path, str], *, is_alone: bool

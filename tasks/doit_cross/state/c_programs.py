@@ -7,16 +7,18 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from doit_cross.model.advice import install_advice
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable
 from doit_cross.state.digests import content_hash
 from doit_cross.state.session import Session
 from doit_cross.state.signature import fingerprint
+from doit_cross.system.hosts import host_system
 from doit_cross.system.locks import locked
 from doit_cross.system.processes import capture
 from doit_cross.system.user_cache import user_cache_folder
 
-INSTALL_COMPILER = "install a C compiler for this host: apt-get install gcc libc6-dev"
+INSTALL_COMPILER = f"this host needs a C compiler; {install_advice('gcc libc6-dev')}"
 LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-delete-null-pointer-checks")
 
 _HOST_COMPILERS = ("cc", "gcc", "clang")  # not $CC, which often names a cross compiler
@@ -35,7 +37,7 @@ def built_once(
     """Return a program or library, and build it if need be. Without a `compiler`, it is for this host."""
     headers = sorted(header for folder in {source.parent for source in sources} for header in folder.glob("*.h"))
     digests = session.digests.of_all(map(str, (*sources, *headers, *(compiler.argv[:1] if compiler else ()))))
-    target = compiler.argv if compiler else (os.uname().machine, c_library_version() or "")
+    target = compiler.argv if compiler else (os.uname().machine, host_system.glibc_version() or "")
     key = fingerprint({"": "\0".join([*digests.values(), *target, *flags])})
     if known := _intact(session, Path(session.store.read("programs", key, str) or os.devnull)):
         return known
@@ -71,13 +73,6 @@ def _open_path(path: Path, process: int) -> str:
 
 def _intact(session: Session, path: Path) -> Path | None:
     return path if content_hash(session.digests.of(path)) == path.name else None
-
-
-def c_library_version() -> str | None:
-    """Return the version of this host's glibc, or None if it has another C library."""
-    with contextlib.suppress(ValueError, OSError):
-        return os.confstr("CS_GNU_LIBC_VERSION")
-    return None
 
 
 def _build(

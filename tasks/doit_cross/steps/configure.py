@@ -26,6 +26,7 @@ from doit_cross.cmake.inventory import Inventory
 from doit_cross.cmake.presets import Presets, is_about_toolchain, preset_choices
 from doit_cross.cmake.try_run import explaining_try_run_failures
 from doit_cross.config.resolved import Build
+from doit_cross.model.advice import install_advice
 from doit_cross.model.command import Command
 from doit_cross.model.errors import UsageError
 from doit_cross.state.signature import Signature
@@ -58,9 +59,9 @@ def build_environment(context: StepContext, build: Build) -> dict[str, str]:
 def required_programs(build: Build) -> dict[str, str]:
     """Return the programs that a build calls besides its compilers, each with the remedy if it is missing."""
     tool = build_tool(build.settings.cmake.generator)
-    programs = {"cmake": "install it: apt-get install cmake"}
+    programs = {"cmake": install_advice("cmake")}
     if "CMAKE_MAKE_PROGRAM" not in build.settings.cmake.defines:
-        programs[tool.PROGRAM] = f"install it: apt-get install {tool.PACKAGE}"
+        programs[tool.PROGRAM] = install_advice(tool.PACKAGE)
     return programs | {name: f"install {name}: the project's build calls it" for name in build.settings.cmake.requires}
 
 

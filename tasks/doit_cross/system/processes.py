@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from doit_cross.model.errors import Cancelled, Unavailable
+from doit_cross.system.hosts import host_system
 
 Stream = int | IO[bytes] | None
 GRACE_SECONDS = 3
@@ -157,7 +158,7 @@ def _restore_signals() -> None:
 
 def core_count() -> int:
     """Return the number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(host_system.cores())
 
 
 @contextlib.contextmanager

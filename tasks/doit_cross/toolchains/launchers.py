@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from doit_cross.api import Machine
 from doit_cross.config.resolved import Build
+from doit_cross.model.advice import install_advice
 from doit_cross.model.errors import UsageError
 from doit_cross.system.files import resolve
 
@@ -35,12 +36,12 @@ def launcher_for(build: Build, machine: Machine) -> CompilerLauncher:
         return CompilerLauncher()
     env = {}
     if hosts:
-        machine.require("distcc", "install it (apt-get install distcc), or empty distcc.hosts")
+        machine.require("distcc", f"{install_advice('distcc')}; or empty distcc.hosts")
         env = {"DISTCC_HOSTS": " ".join(hosts), "DISTCC_FALLBACK": "1"}
         if ccache.enabled:
             env["CCACHE_PREFIX"] = "distcc"
     if ccache.enabled:
-        machine.require("ccache", "install it (apt-get install ccache), or set ccache.enabled = false")
+        machine.require("ccache", f"{install_advice('ccache')}; or set ccache.enabled = false")
         env |= _ccache_environment(build)
     program = "ccache" if ccache.enabled else "distcc"
     return CompilerLauncher(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from doit_cross.api import Machine
 from doit_cross.config.resolved import Build
+from doit_cross.model.advice import install_advice
 from doit_cross.model.variant import ABIS
 from doit_cross.system.files import resolve
 from doit_cross.toolchains.toolchain import Toolchain
@@ -42,7 +43,7 @@ def armlinux_toolchain(build: Build, machine: Machine, *, by_variables: bool) ->
 
 
 def _clang(machine: Machine) -> dict[str, str]:
-    remedy = "install it: apt-get install clang"
+    remedy = install_advice("clang")
     return {
         "CMAKE_C_COMPILER": str(machine.require("clang", remedy)),
         "CMAKE_CXX_COMPILER": str(machine.require("clang++", remedy)),
@@ -67,7 +68,7 @@ def _cross_variables(build: Build, machine: Machine, sysroot: Path | None, debia
     defines = {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": abi.processor}
     if "CMAKE_CXX_COMPILER" not in build.settings.cmake.defines:
         prefix = choice.prefix or f"{abi.gnu_triple}-"
-        remedy = f"install it (apt-get install g++-{abi.gnu_triple}), or set toolchain.prefix"
+        remedy = f"{install_advice(f'g++-{abi.gnu_triple}')}; or set toolchain.prefix"
         # clang takes its linker, C library and libstdc++ from this gcc, so both need it.
         defines["CMAKE_C_COMPILER"] = str(machine.require(f"{prefix}gcc", remedy))
         defines["CMAKE_CXX_COMPILER"] = str(machine.require(f"{prefix}g++", remedy))

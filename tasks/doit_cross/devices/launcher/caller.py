@@ -1,15 +1,16 @@
 """The standard streams and signals of whoever starts a program on a phone or board: a script, or `doit exec`."""
 
 import contextlib
-import ctypes
 import os
 import select
 import signal
 import stat
 from collections.abc import Callable, Sequence
 
+from doit_cross.system.hosts import host_system
+
 _CHUNK = 1 << 16
-_POLL_MS = 100
+_POLL_SECONDS = 0.1
 _LARGEST_FILE = 64 << 20
 
 
@@ -27,15 +28,17 @@ class Caller:
         return os.path.sameopenfile(*self._streams[1:])
 
     def stdin(self) -> "SharedInput | None":
-        is_empty = stat.S_ISCHR((status := os.fstat(self._streams[0])).st_mode) and status.st_rdev == os.makedev(1, 3)
+        status = os.fstat(self._streams[0])
+        is_empty = stat.S_ISCHR(status.st_mode) and status.st_rdev == os.stat(os.devnull).st_rdev
         return None if is_empty else SharedInput(self._streams[0])
 
     def stdin_file(self) -> tuple[str, int] | None:
         """Return the path and offset of stdin, if it is a file to send whole, so that a program can seek in it."""
         with contextlib.suppress(OSError):
-            path, status = os.readlink(f"/proc/self/fd/{self._streams[0]}"), os.fstat(self._streams[0])
+            path, status = host_system.path_of(self._streams[0]), os.fstat(self._streams[0])
             if (
-                stat.S_ISREG(status.st_mode)
+                path
+                and stat.S_ISREG(status.st_mode)
                 and status.st_size < _LARGEST_FILE
                 and os.path.samestat(status, os.stat(path))
             ):
@@ -47,11 +50,9 @@ class Caller:
 
     def write(self, stream: int, data: bytes) -> None:
         """Write to stdout (1) or stderr (2). If nobody reads it any more, the program gets SIGPIPE."""
-        writable = select.poll()
-        writable.register(self._streams[stream], select.POLLOUT)
         try:
             while data and not self._is_gone:
-                if writable.poll(_POLL_MS):
+                if host_system.wait((), [self._streams[stream]], _POLL_SECONDS):
                     with contextlib.suppress(BlockingIOError):
                         data = data[os.write(self._streams[stream], data[: select.PIPE_BUF]) :]
                 else:
@@ -82,10 +83,7 @@ class SharedInput:
         self._wake, self._waker = os.pipe()
 
     def peek(self) -> bytes | None:
-        readable = select.poll()
-        for descriptor in (self._descriptor, self._wake):
-            readable.register(descriptor, select.POLLIN)
-        while readable.poll() and not self._is_stopped:
+        while host_system.wait([self._descriptor, self._wake], (), None) and not self._is_stopped:
             try:
                 return self._available()
             except BlockingIOError:  # another reader was first
@@ -109,15 +107,7 @@ class SharedInput:
     def _available(self) -> bytes:
         if stat.S_ISREG(self._mode):
             return os.pread(self._descriptor, _CHUNK, os.lseek(self._descriptor, 0, os.SEEK_CUR))
-        if not self._can_peek:
-            return os.read(self._descriptor, _CHUNK)
-        reading, writing = os.pipe()
-        try:
-            # tee(2) copies from a pipe and leaves the bytes in it. Python has no name for it.
-            tee = ctypes.CDLL(None, use_errno=True).tee
-            if (count := tee(self._descriptor, writing, ctypes.c_size_t(_CHUNK), os.SPLICE_F_NONBLOCK)) < 0:
-                raise OSError(ctypes.get_errno(), "tee")
-            return os.read(reading, count) if count else b""
-        finally:
-            os.close(reading)
-            os.close(writing)
+        if self._can_peek and (held := host_system.peek_pipe(self._descriptor, _CHUNK)) is not None:
+            return held
+        self._can_peek = False
+        return os.read(self._descriptor, _CHUNK)

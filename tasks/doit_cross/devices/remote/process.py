@@ -1,6 +1,7 @@
 """Running a program on a phone or board, through its agent."""
 
 import contextlib
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from doit_cross.transports.protocol import ReplyKind, RequestKind
 _SIGNAL_NAMES = """HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP TTIN
 TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"""
 _SIGNALS = dict(enumerate(_SIGNAL_NAMES.split(), start=1))
+_DEVICE_NUMBERS = {getattr(signal, f"SIG{name}", None): number for number, name in _SIGNALS.items()}
 _PROBES = {("exit", "42"): ProcessExit(code=42), ("raise", "15"): ProcessExit(signal="SIGTERM")}
 
 
@@ -104,7 +106,7 @@ class RemoteProcess:
             kind, body = self._call.next_reply(began) or (None, b"")
             check_cancelled()
             for number in self._launch.streams.signals():
-                connection.send(protocol.encode(RequestKind.SIGNAL, self._call.id, number))
+                connection.send(protocol.encode(RequestKind.SIGNAL, self._call.id, _DEVICE_NUMBERS.get(number, number)))
             if kind in receivers:
                 if shown := self._filter.feed(body) if self._filter and kind == with_warnings else body:
                     receivers[kind](shown)

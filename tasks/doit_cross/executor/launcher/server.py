@@ -68,8 +68,12 @@ class Launcher:
     def serving(self, launch: Launch) -> Iterator[Launch]:
         """Yield the launch with the library's settings in it, and serve requests until the context ends."""
         session, build = self._context.session, self._context.build
-        library = session.service(HostTools).library
+        library, problem = session.service(HostTools).library, session.service(HostTools).problem
         if not (client := library and session.service(Helpers).file("client", build)):
+            if not self._device.info.is_qemu:
+                unknown = f"{self._test.name} is a script, and nothing here can tell whether it starts a target program"
+                remedy = problem.remedy if problem else INSTALL_COMPILER
+                raise Unavailable(unknown, f"{remedy}; or leave it out with run.exclude")
             yield launch
             return
         self._is_serving = True
@@ -104,9 +108,6 @@ class Launcher:
         if self._error:
             raise self._error
         info = self._device.info
-        if not (self._is_serving or info.is_qemu):
-            problem = f"{self._test.name} is a script, and nothing here can tell whether it starts a target program"
-            raise Unavailable(problem, INSTALL_COMPILER)
         self.has_started_target |= not self._is_serving
         for path, has_run in sorted(job.traced_programs.items()):
             if _is_qemu(path) and not (info.is_qemu or path in self._passed_on):
