@@ -116,3 +116,11 @@ def test_the_download_cache_drops_what_was_used_longest_ago(tmp_path):
         os.utime(cache.add(file, digests[-1]), (number, number))
         cache.find(digests[0])
     assert [bool(cache.find(each)) for each in digests] == [True, False, True]
+
+
+def test_a_misspelt_target_is_suggested_and_then_built_for_being_new(tmp_path):
+    project = few(tmp_path, "")
+    assert "did you mean base?" in project.doit("build_single", "--test_name=few_library_base", code=3).output
+    assert "did you mean two?" in project.doit("build_single", "--test_name=twoo", code=3).output
+    step = project.doit("build_single", "--test_name=base").steps["ninja:host"]
+    assert step["reason"] == "the target base has not been built"

@@ -67,8 +67,7 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         if codemodel is None:
             return ["it has not been configured"]
         tracker = self._tracker(context)
-        wanted = [*self.targets, *self._programs_left_out(context, codemodel, tracker.snapshot.targets)]
-        return tracker.changes() or _unbuilt(wanted, tracker) or _repeated_work(tracker)
+        return tracker.changes() or self._unbuilt(context, codemodel, tracker.snapshot) or _repeated_work(tracker)
 
     def run(self, context: StepContext) -> None:
         session, build = context.session, self.build
@@ -131,7 +130,7 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
     ) -> bool:
         """Run the build tool if it has anything to do. Return whether the build is complete."""
         changes = tracker.changes(is_first_pass=is_first)
-        expected = changes or _unbuilt(self.targets, tracker) or _repeated_work(tracker)
+        expected = changes or self._unbuilt(context, codemodel, tracker.snapshot) or _repeated_work(tracker)
         goals = None if expected else self._goals_left(context, codemodel, tracker.snapshot)
         if goals == []:
             return True
@@ -192,6 +191,10 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
     def _needed_custom_targets(self, context: StepContext, codemodel: CodeModel, names: set[str]) -> list[str]:
         wanted = [*self.targets, *self._programs_left_out(context, codemodel, self.targets)] if names else []
         return sorted(name for name in names & codemodel.built_by(wanted) if codemodel.targets[name].type == "UTILITY")
+
+    def _unbuilt(self, context: StepContext, codemodel: CodeModel, snapshot: Snapshot) -> list[str]:
+        wanted = dict.fromkeys((*self.targets, *self._programs_left_out(context, codemodel, snapshot.targets)))
+        return [f"the target {name} has not been built" for name in wanted if name not in snapshot.targets]
 
     def _programs_left_out(self, context: StepContext, codemodel: CodeModel, built: Sequence[str]) -> list[str]:
         needed = [name for suite in (*self.named, *self.suites) for name in _programs_needed(context, suite)]
@@ -260,10 +263,6 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
                 raise UsageError(f"publish.refill would empty {folder}, which may hold your files", remedy)
             left = Inventory(context.session, build).remove(ownership.snapshot(context.session, [folder]))
             ownership.report_left_files(context.session, left, "it will be packed")
-
-
-def _unbuilt(targets: Sequence[str], tracker: ContentTracker) -> list[str]:
-    return [f"the target {name} has not been built" for name in targets if name not in tracker.snapshot.targets]
 
 
 def _always_run(tracker: ContentTracker) -> list[str]:

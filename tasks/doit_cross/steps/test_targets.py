@@ -34,7 +34,7 @@ def programs_needed(context: StepContext, suite: Suite) -> list[str]:
     targets = [name for name in unmatched if name in test_list.codemodel.targets or name == "all"]
     unmatched = [name for name in unmatched if name not in targets]
     if not (suite.runs or test_list.unlisted):  # else the push stage does, once the list is final
-        reject_unmatched(test_list, unmatched)
+        reject_unmatched(test_list, unmatched, may_be_targets=True)
     if unmatched or not all(each.names and not any(map(is_glob, each.names)) for each in suite.selections):
         targets += test_list.discovering
     for name in sorted(in_shard(test_list, with_fixtures(test_list.tests, names), context.session.options.shard)):

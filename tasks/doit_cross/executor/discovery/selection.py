@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -49,11 +50,26 @@ def match_selection(test_list: TestList, suite: Suite) -> tuple[set[str], list[s
     return names, unmatched
 
 
-def reject_unmatched(test_list: TestList, unmatched: list[str]) -> None:
-    if unmatched:
-        others = f" (nor {', '.join(unmatched[1:6])})" if unmatched[1:] else ""
-        problem = f"no test of {test_list.build.name} matches {unmatched[0]}{others}"
-        raise UsageError(problem, did_you_mean(unmatched[0], test_list.tests or test_list.codemodel.targets))
+def reject_unmatched(test_list: TestList, unmatched: list[str], *, may_be_targets: bool = False) -> None:
+    if not unmatched:
+        return
+    name, tests, targets = unmatched[0], test_list.tests, test_list.codemodel.targets
+    others = f" (nor {', '.join(unmatched[1:6])})" if unmatched[1:] else ""
+    problem = f"no {'test or target' if may_be_targets else 'test'} of {test_list.build.name} matches {name}{others}"
+    remedy = _test_or_target(name, tests, targets) if may_be_targets else did_you_mean(name, tests or targets)
+    raise UsageError(problem, remedy)
+
+
+def _test_or_target(name: str, tests: Collection[str], targets: Collection[str]) -> str:
+    """Suggest a name. A library is often known by more than its target's name, as in `project::util` or `libutil.a`."""
+    import difflib
+
+    known = [*tests, *targets]
+    parts = [part for part in re.split(r"[\W_]+", name.removeprefix("lib")) if part in targets]
+    if not parts:
+        return did_you_mean(name, known)
+    misspelt = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+    return f"did you mean {' or '.join(dict.fromkeys([*misspelt, *parts]))}?"
 
 
 def in_shard(test_list: TestList, names: set[str], shard: tuple[int, int] | None) -> set[str]:
