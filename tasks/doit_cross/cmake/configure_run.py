@@ -36,7 +36,9 @@ class ConfigureRun:
     """One run of CMake, in a build folder from which all of the last run's files but its downloads are removed."""
 
     def __init__(self, session: Session, build: Build, env: Mapping[str, str], keep: Iterable[Path]) -> None:
-        self._session, self._build, self._env, self._keep = session, build, env, list(keep)
+        self._session, self._build, self._env = session, build, env
+        self._keep = [path for path in keep if path != build.folder]
+        """What other steps put in the build folder. A folder that is fetched whole is an ordinary source tree."""
         self._folder = str(build.folder)
         self._inventory = Inventory(session, build)
         self._watcher = Watcher(session, f"cmake.{build.name}", build.folder)
@@ -67,7 +69,7 @@ class ConfigureRun:
 
     def _remove_downloads(self) -> None:
         before = self._before
-        self._inventory.remove(filter(before.is_download, self._inventory.files()))
+        self._inventory.remove_downloads(before.downloads)
         before.downloads, before.download_inputs, before.branches = [], {}, []
 
     def _run_once(self, configure: Callable[[Command], None]) -> None:
@@ -78,6 +80,7 @@ class ConfigureRun:
         rules = {cache, *build_tool(self._build.settings.cmake.generator).rule_files(self._build.folder)}
         old = [path for path in before.outputs if path not in rules and not before.is_download(path)]
         generated = [*before.sources, *before.outputs, *load_snapshot(session.store, self._build.name).guarded]
+        generated += () if inventory.is_ours else inventory.made_below(before.downloads)
         # CMake never deletes, and copies by mtime. With the old cache, a check's result would outlive its cause.
         with session.digests.keeping_mtimes(path for path in old if not os.path.isdir(path)):
             inventory.remove([*old, cache], binaries=[] if inventory.is_ours else [cache])
@@ -103,8 +106,10 @@ class ConfigureRun:
         generated = whole.created | self._compared_outputs(whole, jobs)
         generated = {path for path in generated if inventory.is_in_project(path) and os.path.lexists(path)}
         ours = inventory.sources.digests() if whole.deleted else {}
-        inventory.add(generated, whole.updated - generated)
-        record.downloads = self._downloads(jobs)
+        # CMake keeps records among its downloads, and updates those in place.
+        refreshed = whole.updated & inventory.made_below(before.downloads)
+        inventory.add(generated | refreshed, whole.updated - generated - refreshed)
+        record.downloads = self._downloads(jobs, generated)
         fetched = clones_in(whole.written)
         kept = (each for each in before.branches if record.is_download(each.clone) and each.clone not in fetched)
         record.branches = [*kept, *followed_in(dict.fromkeys(fetched, ""))]
@@ -120,14 +125,16 @@ class ConfigureRun:
         keys = {key: states.path(key) if key[0] in PATH_KINDS else "" for key in self._input_keys(whole)}
         keys = {key: path for key, path in keys.items() if path not in own}
         self._build_products = self._seen_build_products(keys)
-        made = inventory.files() | load_snapshot(session.store, self._build.name).outputs.keys()
+        downloaded = inventory.made_below(record.downloads)
+        reader.touched |= downloaded  # CMake sets the mode of a script there that it leaves as it is, unseen
+        made = inventory.files() | downloaded | load_snapshot(session.store, self._build.name).outputs.keys()
         counted = [key for key, path in keys.items() if not path or self._is_input(key, path, made, record)]
         record.inputs = reader.states(counted, began) | states.of(self._removed_sources(whole, ours))
         filling = [job for job in jobs if job.name and any(map(record.is_download, job.written))]
-        read = {
-            CONTENT + display_path(path, states.root) for job in filling for path in job.read if self._is_users(path)
-        }
-        record.download_inputs = (before.download_inputs if record.downloads else {}) | states.of(read)
+        read = {path for job in filling for path in job.read if self._is_users(path)}
+        read = {path for path in read if not (record.owns(path) or inventory.is_bookkeeping(path))}
+        record.download_inputs = before.download_inputs if record.downloads else {}
+        record.download_inputs |= states.of([CONTENT + display_path(path, states.root) for path in read])
         self._before = record
         save_configure_record(session, self._build, record)
         self._watcher.clear()
@@ -168,18 +175,26 @@ class ConfigureRun:
         rules = build_tool(self._build.settings.cmake.generator).rule_files(self._build.folder)
         return sorted({*written, *folders, *rules})
 
-    def _downloads(self, jobs: list[ObservedJob]) -> list[str]:
-        def top(path: str) -> str:
-            return os.path.join(self._folder, display_path(path, self._folder).partition("/")[0])
+    def _downloads(self, jobs: list[ObservedJob], generated: set[str]) -> list[str]:
+        """Return the files and folders that hold downloads, and remove those that the project no longer uses."""
+        inventory, before = self._inventory, self._before
+        made = generated.union(before.outputs, before.downloads)
 
-        fetched = (path for job in jobs for path in job.downloaded if self._inventory.is_in_own_folder(path))
-        found = {
-            top(path) for path in fetched if path != self._folder and not self._inventory.is_bookkeeping(top(path))
-        }
-        used = {top(path) for path in self._looked_at if self._inventory.is_inside(path)}
-        if unused := [each for each in self._before.downloads if each not in used]:
-            self._inventory.remove(p for p in self._inventory.files() if any(is_within(p, each) for each in unused))
-        return sorted(filter(os.path.lexists, found | used.intersection(self._before.downloads)))
+        def top(path: str) -> str:
+            """Return the first part of a path that configuring made. The folders above it may hold sources."""
+            place = self._folder
+            for name in display_path(path, self._folder).split("/"):
+                place = f"{place}/{name}"
+                if inventory.is_ours or place in made:
+                    return place
+            return ""
+
+        fetched = (path for job in jobs for path in job.downloaded if inventory.is_inside(path))
+        found = {top(path) for path in fetched if path != self._folder}
+        found = {path for path in found if path and not inventory.is_bookkeeping(path)}
+        used = {top(path) for path in self._looked_at if inventory.is_inside(path)}
+        inventory.remove_downloads(set(before.downloads) - used)
+        return sorted(filter(os.path.lexists, found | used.intersection(before.downloads)))
 
     def _input_keys(self, whole: ObservedJob) -> set[str]:
         keys = whole.inputs_of_a_script()
@@ -190,13 +205,15 @@ class ConfigureRun:
 
     def _is_input(self, key: str, path: str, made: set[str], record: ConfigureRecord) -> bool:
         inventory = self._inventory
-        if any(is_within(path, kept) for kept in self._keep):
-            return True
         if not inventory.is_inside(path):
             return key[0] == CONTENT or not self._is_in_other_build(path)
-        if inventory.is_bookkeeping(path) or path in record.outputs:
+        if inventory.is_bookkeeping(path):
             return False
-        if inventory.is_in_source:
+        if any(is_within(path, kept) for kept in self._keep):
+            return True
+        if path in record.outputs:
+            return False
+        if inventory.is_in_source and not record.is_download(path):
             return key[0] == LISTING or path not in made
         return key[0] == CONTENT and (path not in made or record.is_download(path))
 

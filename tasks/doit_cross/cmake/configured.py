@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from doit_cross.cmake.branches import Branch, Servers
+from doit_cross.cmake.installed import installed_paths, is_installed
 from doit_cross.cmake.inventory import Inventory, is_hidden_from_listings
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import InputStates
@@ -28,7 +29,7 @@ class ConfigureRecord(Struct, kw_only=True):
     sources: dict[str, str] = {}
     """The files that CMake generated in the source tree, each with the path of this variant's copy."""
     downloads: list[str] = []
-    """The files and folders at the top of the build folder that hold downloads. They outlast a configure."""
+    """The topmost files and folders of CMake's making that hold downloads. They outlast a configure."""
     download_inputs: dict[str, str] = {}
     """The project files, such as patches, that the commands which filled `downloads` read."""
     branches: list[Branch] = []
@@ -71,14 +72,15 @@ def save_configure_record(session: Session, build: Build, record: ConfigureRecor
 def configure_states(session: Session, build: Build, env: Mapping[str, str]) -> InputStates:
     """Return the input states for a configure.
 
-    Folder listings leave out generated files, or a glob would be stale after each first build.
+    Folder listings leave out generated and installed files, or a glob would be stale after each first build.
     """
     inventory = Inventory(session, build)
     generated = functools.cache(lambda: {path for path, digest in inventory.sources.digests().items() if digest})
+    installed = functools.cache(lambda: installed_paths(session.store, build.variant.name))
 
     def is_hidden(path: str) -> bool:
         is_ours = inventory.is_in_source and (inventory.is_bookkeeping(path) or path.endswith("/CMakeCache.txt"))
-        return is_ours or path in generated() or is_hidden_from_listings(path)
+        return is_ours or path in generated() or is_installed(path, installed()) or is_hidden_from_listings(path)
 
     return InputStates(session, env, is_hidden)
 

@@ -64,6 +64,11 @@ class Inventory:
         """Return the recorded files in the build folder."""
         return {path for path, digest in self._inside.digests().items() if digest != NOT_MADE}
 
+    def made_below(self, tops: Collection[str]) -> set[str]:
+        """Return the recorded files at or below these paths of the build folder."""
+        known = (self._inside if self.is_ours else self.sources).digests() if tops else {}
+        return {path for path in known if known[path] != NOT_MADE and any(is_within(path, top) for top in tops)}
+
     def add(self, created: Collection[str], updated: Collection[str] = ()) -> None:
         """Record what a command wrote. What lies outside the project, such as a temporary file, is left out."""
         in_place = set(updated).difference(created, self.files() if self.is_ours and updated else ())
@@ -84,17 +89,24 @@ class Inventory:
         """Remove those of the files that are ours, and return the others. See `MadeFiles.remove`."""
         paths = set(paths)
         inside = {path for path in paths if self.is_inside(path)}
-        for head in [path for path in inside if self.is_ours and path.endswith("/.git/HEAD") and os.path.isfile(path)]:
-            inside |= self._give_up_clone(head.removesuffix("/.git/HEAD"))
+        if self.is_ours:
+            inside |= self._give_up_clones(inside)
         trusted = [*binaries, *filter(self.is_bookkeeping, inside)]
         record = self._inside if self.is_ours else self.sources
         left = record.remove(inside, [self._folder], set_aside=self.is_ours, binaries=trusted)
-        declared = [resolve(self._build.root, path) for path in self._build.settings.cmake.source_outputs]
-        return left | self.sources.remove(paths - inside, declared, set_aside=False)
+        return left | self.sources.remove(paths - inside, self._declared(), set_aside=False)
+
+    def remove_downloads(self, tops: Collection[str]) -> None:
+        """Remove what CMake downloaded. A user's edits are set aside, since CMake empties a folder to fill it again."""
+        paths = self.made_below(tops)
+        record = self._inside if self.is_ours else self.sources
+        paths |= self._give_up_clones(paths)
+        record.remove(paths, [self._folder], set_aside=True, binaries=filter(self.is_bookkeeping, paths))
 
     def clean(self, paths: Iterable[str], binaries: Iterable[str] = (), *, dry_run: bool) -> list[Path]:
         """Remove what is ours and report the rest, for `doit clean`."""
-        return ownership.clean(self._session, self._recorded_digests(paths, binaries), [self._folder], dry_run=dry_run)
+        made = self._recorded_digests(paths, filter(self.is_inside, binaries))
+        return ownership.clean(self._session, made, [self._folder, *self._declared()], dry_run=dry_run)
 
     def clean_folder(self, keep: Sequence[Path], *, dry_run: bool) -> list[Path]:
         """Remove all that is ours from the build folder, and the folder itself if nothing else is there."""
@@ -115,6 +127,13 @@ class Inventory:
         ownership.report_left_files(self._session, left)
         if self.is_ours:
             remove(self._store.folder)
+
+    def _declared(self) -> list[Path]:
+        return [resolve(self._build.root, path) for path in self._build.settings.cmake.source_outputs]
+
+    def _give_up_clones(self, paths: Iterable[str]) -> set[str]:
+        heads = [path for path in paths if path.endswith("/.git/HEAD") and os.path.isfile(path)]
+        return {path for head in heads for path in self._give_up_clone(head.removesuffix("/.git/HEAD"))}
 
     def _give_up_clone(self, clone: str) -> set[str]:
         """Save a clone's own commits, and return its work tree. CMake deletes the folder before it clones again."""

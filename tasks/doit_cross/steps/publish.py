@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 from doit_cross.api import Action
 from doit_cross.cmake.content_tracker import load_snapshot
 from doit_cross.cmake.install import SCRIPT, InstallRules, install_prefix, install_rules
+from doit_cross.cmake.installed import record_installed
 from doit_cross.cmake.source_outputs import SourceOutputs
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
@@ -191,8 +193,12 @@ class PluginPackageStep(DistStep, frozen=True, kw_only=True):
             PackagingServices(context, self.all_builds, package_set),
             Watcher(context.session, self.name),
         )
+        began = time.time_ns()
         with watcher.watching({}) if self.action.commands else contextlib.nullcontext() as launcher:
             run_action(self.action, context, services, launcher)
+        if self.action.receipt:
+            variants = [build.variant.name for build in self.builds()]
+            record_installed(context.session.store, self.name, variants, context.made_files().created(), began)
         for job in LogReader(watcher, InputStates(context.session, {}, lambda path: False)).jobs():
             package_set.created |= job.created
         watcher.clear()
