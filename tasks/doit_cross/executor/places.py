@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 DEVICE_ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin:/system/bin:/system/xbin:/vendor/bin"}
 _LEAK_CHECK_FAILED = b"LeakSanitizer has encountered a fatal error"
+_NO_PTRACE = "they need ptrace, which it lacks"
 
 
 class HostPlace:
@@ -53,7 +54,7 @@ class HostPlace:
             launch = replace(launch, env=dict.fromkeys(_withheld()) | launch.env | watch.variables())
         marks = context.marks(inputs.code)
         if not marks.isdisjoint(CHECKS_LEAKS):
-            launch = _for_sanitizers(self, launch, watch, has_ptrace=not self.info.is_qemu)
+            launch = _for_sanitizers(self, launch, watch, _NO_PTRACE if self.info.is_qemu else "")
         if self.info.is_qemu and not test.is_script:
             return self._under_qemu(launch, inputs, marks, watch, name)
         if not (watch and (library := context.session.service(HostTools).library)):
@@ -121,8 +122,10 @@ class DevicePlace:
             launch = replace(launch, on_question=lambda question: "")
         if context.marks(inputs.code).isdisjoint(CHECKS_LEAKS):
             return launch
+        if context.build.variant.os == "android":
+            return _for_sanitizers(self, launch, watch, "the NDK's runtime has none")
         has_ptrace = not maps_paths or context.session.service(_LeakChecks).work_on(self, launch)
-        return _for_sanitizers(self, launch, watch, has_ptrace=has_ptrace)
+        return _for_sanitizers(self, launch, watch, "" if has_ptrace else _NO_PTRACE)
 
     def run(self, launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
         return self.sandbox.run(launch, output)
@@ -191,7 +194,7 @@ def _library_folders(context: BuildContext, inputs: TestInputs) -> Iterable[str]
     return folders
 
 
-def _for_sanitizers(place: Place, launch: Launch, watch: TestWatch | None, *, has_ptrace: bool) -> Launch:
+def _for_sanitizers(place: Place, launch: Launch, watch: TestWatch | None, why_no_leak_checks: str) -> Launch:
     """Let AddressSanitizer start after our library, and switch off a leak check that cannot work on the device."""
     inherited = os.environ if isinstance(place, HostPlace) else {}
 
@@ -199,8 +202,8 @@ def _for_sanitizers(place: Place, launch: Launch, watch: TestWatch | None, *, ha
         return launch.env.get(name, inherited.get(name))
 
     env = {"ASAN_OPTIONS": _joined("verify_asan_link_order=0", options("ASAN_OPTIONS"))}
-    if not has_ptrace:
-        caveat = f"leak checks are switched off on {place.info.name}: they need ptrace, which it lacks"
+    if why_no_leak_checks:
+        caveat = f"leak checks are switched off on {place.info.name}: {why_no_leak_checks}"
         place.context.session.note_once(caveat)
         if watch:
             watch.caveat = caveat
