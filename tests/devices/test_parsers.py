@@ -3,6 +3,7 @@
 import os
 import re
 import struct
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from doit_cross.devices.matching import program_incompatibility
 from doit_cross.devices.remote import delta
 from doit_cross.devices.remote.agent_source import SOURCE_FOLDER
-from doit_cross.devices.symbols import symbolise
+from doit_cross.devices.symbols import symbolise, without_dump
 from doit_cross.elf import strip_debug
 from doit_cross.elf.binary import Binary
 from doit_cross.model.device import DeviceInfo
@@ -21,6 +22,7 @@ from doit_cross.transports import description, protocol
 from doit_cross.transports.adb import Packets
 from doit_cross.transports.channel import Liveness
 from doit_cross.transports.shell import Reply, Sentinel
+from support.cli import need
 
 PHONE = DeviceInfo(
     name="adb:phone",
@@ -157,3 +159,39 @@ def test_a_damaged_program_is_sent_as_it_is(arm_program, damage):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(strip_debug, "WORTH_IT", 0)
         assert not strip_debug.strip_debug(path, path.with_suffix(".stripped"))
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_a_frames_source_is_named_from_the_projects_root(tmp_path, compiler):
+    need(compiler, "llvm-addr2line")
+    (tmp_path / "my src").mkdir()
+    (tmp_path / "build/a b").mkdir(parents=True)
+    (tmp_path / "my src/t.c").write_text("\nint culprit(int *p) { return *p; }")
+    argv = [
+        compiler,
+        "-g",
+        "-shared",
+        f"-fdebug-prefix-map={tmp_path}=.",
+        tmp_path / "my src/t.c",
+        "-o",
+        tmp_path / "t",
+    ]
+    subprocess.run(argv, cwd=tmp_path / "build/a b", check=True)
+    symbols = subprocess.run(["nm", tmp_path / "t"], capture_output=True, text=True, check=True).stdout
+    frame = f"    #00 pc {re.search(r'([0-9a-f]+) T culprit', symbols)[1]}  /data/t"
+    assert symbolise(frame, {"/data/t": str(tmp_path / "t")}.get) == f"{frame}\n        culprit at my src/t.c:2"
+    named = "    #1 0x55 in operator/(A, A) {}:3:9"
+    assert symbolise(named.format("build/host/./src/t.c"), {}.get) == named.format("src/t.c")
+    assert symbolise(outside := named.format(f"{tmp_path}/./my src/t.c"), {}.get) == outside
+
+
+def test_the_devices_log_loses_only_the_dump_that_is_shown_already():
+    lines = [
+        "01-01 01:46:05.266   214   214 I app     : starting",
+        "01-01 01:46:06.746   217   217 F DEBUG   : Build fingerprint: 'x'",
+        "01-01 01:46:06.760   217   217 F DEBUG   : pid: 214, tid: 214, name: t",
+        "01-01 01:46:06.770   217   217 I crash_dump64: done",
+        "01-01 01:46:07.760   230   230 F DEBUG   : pid: 2140, tid: 2140, name: child",
+    ]
+    assert without_dump("\n".join(lines), "ABI: 'arm64'\npid: 214, tid: 214").split("\n") == [lines[0], *lines[3:]]
+    assert without_dump("\n".join(lines), "").split("\n") == lines

@@ -114,3 +114,40 @@ def test_any_bytes_give_a_short_printable_excerpt(tmp_path_factory, pieces, stat
     lines = excerpt_of(tmp_path_factory.getbasetemp(), b"".join(pieces), status).lines
     assert len(lines) < 25
     assert all(len(line) < 410 and not set(line) & set("\x1b\r\n\0") for line in lines)
+
+
+DUMP = """
+Build fingerprint: 'maker/phone/phone:13/TP1A/1:user/release-keys'
+Revision: '0'
+pid: 214, tid: 214, name: t  >>> /data/local/tmp/t <<<
+signal 6 (SIGABRT), code -1 (SI_QUEUE), fault addr --------
+Abort message: 'the pool is empty'
+    x0  0000000000000000  x1  0000ffffc31a4148
+backtrace:
+  NOTE: Function names and BuildId information is missing for some frames due
+      #00 pc 000000000004b630  /apex/com.android.runtime/lib64/bionic/libc.so (abort+96) (BuildId: 929118c4)
+      #01 pc 00000000000007d8  /data/local/tmp/t
+        take(int) at src/pool.cc:2
+""" + "".join(f"      #{number:02} pc 0000000000000800  /data/local/tmp/t\n" for number in range(2, 40))
+ESSENCE = [
+    "signal 6 (SIGABRT), code -1 (SI_QUEUE), fault addr --------",
+    "Abort message: 'the pool is empty'",
+    "  #00 libc.so (abort+96)",
+    "  #01 take(int) at src/pool.cc:2",
+    "  #02 t",
+]
+
+
+@pytest.mark.parametrize("status", ["crashed", "failed"])
+def test_androids_dump_is_shown_from_its_cause_after_the_tests_last_words(tmp_path, status):
+    lines = excerpt_of(tmp_path, f"{NOISE}taking one\n{DUMP}\n{results.DEVICE_LOG}\n{NOISE}", status).lines
+    assert lines[3:9] == ["taking one", *ESSENCE]
+    assert len(lines) < 25
+
+
+def test_an_error_before_androids_dump_is_shown_too_and_a_sanitizers_report_alone(tmp_path):
+    found = excerpt_of(tmp_path, f"t.cc:7: Failure\n{NOISE}{DUMP}", "crashed")
+    assert (found.lines[:6], found.file, found.line) == (["t.cc:7: Failure", *ESSENCE], "t.cc", 7)
+    assert (
+        ESSENCE[0] not in excerpt_of(tmp_path, f"==7==ERROR: AddressSanitizer: overflow\n{NOISE}{DUMP}", "failed").lines
+    )

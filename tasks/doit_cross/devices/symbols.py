@@ -14,6 +14,9 @@ _FRAMES = (
     re.compile(r"#[0-9]+ .*?\((?P<file>/[^\n]*?)\+0x(?P<offset>[0-9a-f]+)\)"),  # a sanitizer's
 )
 _HAS_LINE = re.compile(r"\.\w+:[0-9]+ ")
+_JOINED = re.compile(r"(?<!\S)(?:(?:\.|build)?/.*?|\S+?)/(?:\./)+(?P<source>.+?)(?=:[0-9])")
+"""We record a source's name from the project's root, as `./a.c`. Symbolisers put the compile's folder before it."""
+_SANITIZERS_PLACE = re.compile(r" +#[0-9]+ |SUMMARY: \w+Sanitizer")
 _SYMBOLISERS = ("llvm-addr2line", "aarch64-linux-gnu-addr2line", "addr2line")
 _SECONDS = 60
 _LARGEST_LOG = 32 << 20
@@ -45,5 +48,18 @@ def symbolise(log: str, on_host: Callable[[str], str | None]) -> str:
             continue
         for number, function, place in zip(addresses, *[iter(answers.splitlines())] * 2, strict=False):
             if function != "??":
-                lines[number] += f"\n        {function}" + ("" if place.startswith("??") else f" at {place}")
-    return "\n".join(lines)
+                lines[number] += f"\n        {function}" + (
+                    "" if place.startswith("??") else f" at {_from_root(place)}"
+                )
+    return "\n".join(_from_root(line) if _SANITIZERS_PLACE.match(line) else line for line in lines)
+
+
+def without_dump(device_log: str, dump: str) -> str:
+    """Return Android's log without the lines of a dump that is shown already."""
+    crashed = re.search(r"(?m)^pid: [0-9]+,", dump)
+    writer = crashed and re.search(rf"( [0-9]+ +[0-9]+ F DEBUG *: ){crashed[0]}", device_log)
+    return "\n".join(line for line in device_log.split("\n") if not (writer and writer[1] in line))
+
+
+def _from_root(text: str) -> str:
+    return _JOINED.sub(lambda path: path[0] if path[0][0] == "/" and os.path.exists(path[0]) else path["source"], text)

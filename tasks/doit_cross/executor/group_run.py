@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Device, Meter, remote_of
+from doit_cross.devices.symbols import without_dump
 from doit_cross.executor.attempt import Attempt, Staged, attempt
 from doit_cross.executor.cache.pass_store import CachedPass, Reason
 from doit_cross.executor.cache.result_cache import ResultCache
@@ -150,7 +151,7 @@ class GroupRun:
                 break
             log.replace(log.with_suffix(f".attempt{number}.log"))
         remote = remote_of(self._device) if last.verdict.status in FAILURES else None
-        device_log = remote.log_since(began) if remote else ""
+        device_log = without_dump(remote.log_since(began), last.end.crash_log) if remote else ""
         if parts := [part for part in (last.end.crash_log, device_log and f"{DEVICE_LOG}\n{device_log}") if part]:
             with log.open("a", errors="replace") as file:
                 file.writelines(f"\n{redact(part)}\n" for part in parts)

@@ -1,6 +1,7 @@
 """Reads the first error, or both ends, from a log of any size in constant memory."""
 
 import io
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -42,6 +43,7 @@ _TEST_SIGNS: Sequence[Sign] = (
     (b":FAIL", rb"(?<=\w:FAIL)\b"),
 )
 _WEAK_SIGNS: Sequence[Sign] = ((b"FAIL", rb"(?<!\wFAIL)(?:ED|URE)?\b"),)
+_DUMP_SIGNS: Sequence[Sign] = ((b"Build fingerprint: '", rb"[^\n]*\nRevision: "),)
 _NEXT_SUBJECT = r"ninja: |g?make(\[\d+\])?: |\[\d+/\d+\] |\[ *\d+%\] |FAILED: |-- Configuring incomplete|\[ RUN  |\$ "
 _LEADS_IN = r"(?i).*: in (\w+ )*(function|constructor|destructor|instantiation)|.*required from|\[ RUN  "
 _PLACE = r"(?:^[EF]\d+ [\d:.]+ +\d+ |^CMake Error at |^|: |\] )([^:\[\]]+?\.\w+):(\d{1,9})\b"
@@ -64,6 +66,9 @@ def excerpt(result: StepResult | TestResult, root: Path) -> Excerpt:
         with (root / result.log).open("rb") as whole:
             log = _own_output(whole) if is_test else whole
             offset = _first_sign(log, signs) if signs else None
+            needs_dump = is_test and (result.status == "crashed" or (result.status == "failed" and offset is None))
+            if needs_dump and (dump := _first_sign(log, _DUMP_SIGNS)) is not None:
+                return _crash(log, dump, offset)
             is_weak = offset is None and is_test and result.status == "failed"
             if is_weak:
                 offset = _first_sign(log, _WEAK_SIGNS)
@@ -131,6 +136,30 @@ def _around(log: BinaryIO, offset: int) -> Excerpt:
         lines.pop()
     place = re.search(_PLACE, first)
     return Excerpt(lines, place[1], int(place[2])) if place else Excerpt(lines)
+
+
+def _crash(log: BinaryIO, dump: int, error: int | None) -> Excerpt:
+    """Return the test's first error or last words, and then the essence of Android's dump, which begins at `dump`."""
+    log.seek(dump)
+    essence = _essence(_lines(log.read(_WINDOW)))
+    at = dump if error is None else min(error, dump)
+    log.seek(start := max(0, at - _WINDOW))
+    own = io.BytesIO(log.read(min(dump - start, 2 * _WINDOW)))
+    found = _around(own, at - start) if at < dump else Excerpt(_last_lines(own, 4))
+    return found._replace(lines=[*found.lines[: _MOST_LINES // 2], *essence])
+
+
+def _essence(lines: list[str]) -> list[str]:
+    """Return a dump's signal, its cause and the first frames. A frame shows its source line if it has one."""
+    causes = [line for line in lines if line.startswith(("signal ", "Cause: ", "Abort message: "))]
+    frames: list[str] = []
+    for line, below in itertools.pairwise([*lines, ""]):
+        if frame := re.match(r" +(#[0-9]+) pc \w+ +(?:/[^(]*/)?(.*?)(?: \(BuildId: \w+\))?$", line):
+            if frame[1] == "#00" and frames:  # another thread's, or where the memory was freed
+                break
+            is_known = below.startswith(" " * 8) and not below.lstrip().startswith("#")
+            frames.append(f"  {frame[1]} {below.strip() if is_known else frame[2]}")
+    return [*causes, *frames][:_MOST_LINES]
 
 
 def _is_near_the_end(log: BinaryIO, offset: int) -> bool:
