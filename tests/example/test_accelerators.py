@@ -3,6 +3,8 @@
 import shutil
 
 from support.devices import adb_server, phone, start_phone  # noqa: F401
+from support.ndk import make_ndk
+from support.releases import readelf
 
 NPU = "armlinux.armv8.gcc.npu"
 KERNEL = "examples/tinynet/opencl/kernels/matmul.cl"
@@ -50,6 +52,14 @@ def test_the_stand_in_computes_over_adb_and_is_pushed_once(clone, phone):  # noq
     again = clone.doit(*words, "--rerun")
     assert again.tests_run == {"test_model"}
     assert sum(step["figures"].get("bytes_pushed", 0) for step in again.steps.values()) == 0
+
+
+def test_the_stand_in_is_built_with_the_configured_ndk_for_android(clone, tmp_path):
+    with clone.configured(f'[android]\nndk = "{make_ndk(tmp_path / "ndk")}"'):
+        outcome = clone.doit("cmake_npu", "--arm_os=android", "--arm_abi=armv8,armv7")
+    assert "gen_code:stand_in_sdk.android.armv7.clang.npu" in outcome.ran
+    for abi, machine in (("armv8", "AArch64"), ("armv7", "ARM")):
+        assert machine in readelf("-h", clone.root / f"build/softnpu/android.{abi}.clang.npu/lib/libsoftnpu.so")
 
 
 def test_test_opencl_computes_on_the_hosts_driver(clone):

@@ -75,7 +75,8 @@ class Sources:
                 names.append(self._host_tool(tool, build, (*fetched, *names)))
             written = [resolve(build.root, path) for path in (*code.copy, *code.outputs)]
             name = self._name("gen_code", key, code, written, build)
-            names.append(self._graph.add(GenCodeStep(name=name, after=(*fetched, *names), code=code)))
+            android = build if build.variant.os == "android" and name.endswith(f".{build.name}") else None
+            names.append(self._graph.add(GenCodeStep(name=name, after=(*fetched, *names), code=code, android=android)))
         return [*names, *(self._host_tool(tool, build, (*fetched, *names)) for tool in tools)]
 
     def actions(self, build: Build, after: Sequence[str]) -> list[str]:

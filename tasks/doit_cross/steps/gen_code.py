@@ -1,5 +1,6 @@
 """The `gen_code` steps on this host: stubs, copies, commands, and the tools that commands need."""
 
+import contextlib
 import glob
 import os
 import shlex
@@ -15,7 +16,7 @@ from doit_cross.cmake.inventory import is_hidden_from_listings
 from doit_cross.config.generating import GenCode
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
-from doit_cross.model.errors import Failed, UsageError
+from doit_cross.model.errors import Failed, Unavailable, UsageError
 from doit_cross.observe.inputs import CHANGED_IN_USE, PATH_KINDS, VARIABLE, InputStates
 from doit_cross.observe.logs import LogReader, ObservedJob
 from doit_cross.observe.watcher import Watcher
@@ -26,6 +27,7 @@ from doit_cross.state.signature import Signature, fingerprint, summarize
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import Step
 from doit_cross.system.files import display_path, is_within, resolve, write_if_changed
+from doit_cross.toolchains import toolchain_for
 
 _RUNS = "gen-code"
 
@@ -46,12 +48,14 @@ class GenCodeStep(Step, frozen=True, kw_only=True):
     """The step that writes one `[gen_code]` section's stubs and copies, and runs its command."""
 
     code: GenCode
+    android: Build | None = None
+    """The Android build whose NDK the command is told of, if the section is that variant's own."""
 
     def describe(self) -> str:
         return "generate sources"
 
     def commands(self, context: StepContext) -> Sequence[Command]:
-        return [Command(self.code.command, env=self.code.env)] if self.code.command else []
+        return [Command(self.code.command, env=self._environment(context))] if self.code.command else []
 
     def add_inputs(self, signature: Signature, context: StepContext) -> None:
         code, root = self.code, context.root
@@ -107,6 +111,12 @@ class GenCodeStep(Step, frozen=True, kw_only=True):
         made = context.made_files().digests()
         return ownership.clean(context.session, made, made, dry_run=dry_run)
 
+    def _environment(self, context: StepContext) -> dict[str, str]:
+        with contextlib.suppress(Unavailable):  # most commands need no NDK
+            if self.android:
+                return {**toolchain_for(self.android, context.machine).env, **self.code.env}
+        return self.code.env
+
     def _is_output(self, context: StepContext, path: str) -> bool:
         return any(is_within(path, output) for output in self.outputs(context))
 
@@ -115,7 +125,7 @@ class GenCodeStep(Step, frozen=True, kw_only=True):
             leads_to_output = any(is_within(output, path) for output in self.outputs(context))
             return leads_to_output or self._is_output(context, path) or is_hidden_from_listings(path)
 
-        return InputStates(context.session, self.code.env, is_hidden)
+        return InputStates(context.session, self._environment(context), is_hidden)
 
     def _copy(self, context: StepContext, made: MadeFiles) -> None:
         for dest, written in self.code.copy.items():
@@ -136,7 +146,7 @@ class GenCodeStep(Step, frozen=True, kw_only=True):
         last = session.store.read(_RUNS, self.name, _LastRun) or _LastRun()
         began, states_before = time.time_ns(), states.of(last.inputs)
         try:
-            with watcher.watching(self.code.env) as launcher:
+            with watcher.watching(self._environment(context)) as launcher:
                 context.execute(self.commands(context)[0], launcher=launcher)
         finally:
             reader = LogReader(watcher, states)
