@@ -238,3 +238,45 @@ def test_a_wheel_links_to_the_targets_libpython_and_leaves_it_out(project, prebu
     checkout = project(MODULE | files)
     checkout.doit("build_wheel", ANDROID)
     assert "[libpython3.13.so]" in needs_of_module(checkout, "cp313-cp313-android_24_arm64_v8a")
+
+
+OWN_NAMES = """
+    add_library(z SHARED z.c)
+    add_executable(tool main.c)
+    target_link_libraries(tool z ${CMAKE_SOURCE_DIR}/vendor/libsync.so)
+    add_test(NAME tool COMMAND tool)
+    add_executable(with_stub asan.c)
+    target_link_libraries(with_stub ${CMAKE_SOURCE_DIR}/vendor/liblog.so)
+    add_executable(with_asan asan.c)
+    add_test(NAME with_asan COMMAND with_asan)
+    install(TARGETS tool with_stub)
+"""
+
+
+@pytest.fixture
+def own_names(project, prebuild):
+    prebuild("vendor/libsync.so", "near", 2)
+    prebuild("vendor/liblog.so", "far", 0, "-nostdlib")
+    files = {
+        "CMakeLists.txt": HEAD + OWN_NAMES,
+        "z.c": "int deflate(void) { return 1; }",
+        "main.c": "int deflate(void), near(void); int main(void) { return deflate() + near() != 3; }",
+        "asan.c": '#include <stdlib.h>\nint main(void) { return getenv("__asan_init") || !getenv("LSAN_OPTIONS"); }',
+    }
+    return project(files)
+
+
+def test_a_library_with_the_name_of_a_system_library_is_pushed_and_packed_but_a_stub_is_not(own_names, phone, tmp_path):  # noqa: F811
+    words, env = ("test_arm", ANDROID, f"--device={phone.spec}"), {"DOIT_CROSS_CACHE": str(tmp_path / "cache")}
+    outcome = own_names.doit(*words, "publish", env=env)
+    assert outcome.verdicts == {"tool": "passed", "with_asan": "passed"}
+    assert f"leak checks are switched off on {phone.spec}: the NDK's runtime has none" in outcome.output
+    packed = read_tar(own_names.root / f"dist/app-1.0-{VARIANT}.tar.gz")
+    assert packed.keys() == {"manifest.json", "bin/tool", "bin/with_stub", "lib/libz.so", "lib/libsync.so"}
+
+    ours = [path for path in tmp_path.glob("cache/programs/*/[!.]*") if "AArch64" in readelf("-h", path)]
+    alignments = [{line.split()[-1] for line in readelf("-l", path).splitlines() if " LOAD " in line} for path in ours]
+    assert alignments == [{"0x4000"}] * 2  # the agent and the library
+
+    own_names.edit("z.c", "1", "0")
+    assert own_names.doit(*words, code=1, env=env).verdicts["tool"] == "failed"

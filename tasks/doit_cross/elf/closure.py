@@ -22,10 +22,16 @@ class Libraries:
     """Finds a binary's libraries as the loader would, but among this host's files."""
 
     def __init__(
-        self, read: Callable[[str], Binary | None], built: Mapping[str, str], folders: Folders, system: frozenset[str]
+        self,
+        read: Callable[[str], Binary | None],
+        built: Mapping[str, str],
+        folders: Folders,
+        system: frozenset[str],
+        in_place_of_system: Folders,
     ) -> None:
-        """`built` gives the project's own libraries by file name. The `system` ones are never looked for."""
-        self._read, self._built, self._folders, self._system = read, built, folders, system
+        """`built` gives the project's own libraries by file name. A `system` name is sought only in its own folders."""
+        self._read, self._built, self._folders = read, built, folders
+        self._system, self._in_place_of_system = system, in_place_of_system
         self._find_on_path = functools.cache(self._search_own_path)
         self._find_in = functools.cache(self._search)
 
@@ -37,13 +43,15 @@ class Libraries:
             if not (binary := self._read(users[-1])):
                 continue
             for name in binary.needed:
-                if name not in found and name not in self._system and (path := self._find(name, binary, users, first)):
+                if name not in found and (path := self._find(name, binary, users, first)):
                     found[name] = path
                     routes.append((*users, path))
         return list(found.values())
 
     def _find(self, name: str, user: Binary, users: tuple[str, ...], first: tuple[str, ...]) -> str | None:
         machine, origin = (user.machine, user.bits), os.path.dirname(users[-1])
+        if name in self._system:
+            return self._find_in(name, machine, tuple(self._in_place_of_system(name, users)))
         on_path = self._find_on_path(name, machine, first, origin, user.search_path)
         return on_path or self._find_in(name, machine, tuple(self._folders(name, users)))
 

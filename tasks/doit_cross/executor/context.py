@@ -67,6 +67,7 @@ class BuildContext:
         usual = (*build.additions.library_folders, *self.toolchain.library_folders, *self._compiler_folders)
         prebuilt = PrebuiltLibraries(codemodel, build.settings.audit.system_libraries)
         self._folders_for = functools.partial(prebuilt.folders, usual=list(map(str, usual)))
+        self._in_place_of_system = prebuilt.in_place_of_system
         self._built = {os.path.basename(path): path for path in test_list.target_of}
 
     @functools.cached_property
@@ -109,7 +110,9 @@ class BuildContext:
     def library_search(self) -> Libraries:
         """Return a new search, which caches what it finds."""
         read = functools.cache(self.binary)
-        return Libraries(read, self._built, self._folders_for, self.toolchain.system_libraries)
+        return Libraries(
+            read, self._built, self._folders_for, self.toolchain.system_libraries, self._in_place_of_system
+        )
 
     def libraries(self, test: TestSpec | None, program: str, env: Mapping[str, str]) -> list[str]:
         """Return the libraries that a file needs now, and those that are declared for `test`."""

@@ -140,7 +140,8 @@ class BuiltVariant:
     def runtimes(self, binaries: Sequence[Path], *, from_anywhere: bool) -> dict[Path, Path]:
         """Return the libraries to ship with these binaries, each with the binary that needs it.
 
-        The project's own libraries and the system's are included only with `from_anywhere`.
+        The project's own libraries and the system's are included only with `from_anywhere`. One of its own that has
+        the name of a system library always is, or the system's would take its place unnoticed.
         """
         from doit_cross.packaging.runtime_libs import find_runtimes, search_folders
         from doit_cross.packaging.strip import objects_of
@@ -148,9 +149,11 @@ class BuiltVariant:
         linked = [Path(folder) for each in self.codemodel.compilers.values() for folder in each.link_folders]
         compilers = [*self.toolchain.library_folders, *linked]
         own = [*search_folders(binaries), *sorted({Path(path).parent for path in self.codemodel.artifacts()})]
-        prebuilt = PrebuiltLibraries(self.codemodel, ())
+        prebuilt = PrebuiltLibraries(self.codemodel, self.build.settings.audit.system_libraries)
 
         def places(soname: str, users: Sequence[Path]) -> list[Path]:
+            if is_supplied(soname):
+                return [Path(folder, soname) for folder in prebuilt.in_place_of_system(soname, list(map(str, users)))]
             folders = [*(own if from_anywhere else ()), *search_folders(users[1:]), *self._vendor_folders()]
             folders += compilers if from_anywhere or _COMPILER_RUNTIME.match(soname) else ()
             found = prebuilt.folders(soname, list(map(str, users)), list(map(str, folders)))
@@ -165,7 +168,7 @@ class BuiltVariant:
                 return True  # the Python that imports them has it
             return is_system_library(soname, system, further)
 
-        return find_runtimes(binaries, is_supplied, places)
+        return find_runtimes(binaries, places)
 
     @functools.cached_property
     def _known_version(self) -> str:

@@ -10,7 +10,7 @@ Finder = Callable[[str, Sequence[Path]], Iterable[Path]]
 """A function that lists where a library may be, given its soname and the chain of binaries that need it."""
 
 
-def find_runtimes(binaries: Sequence[Path], is_supplied: Callable[[str], bool], places: Finder) -> dict[Path, Path]:
+def find_runtimes(binaries: Sequence[Path], places: Finder) -> dict[Path, Path]:
     """Return each library that these binaries need, directly or not, with the binary that led to it.
 
     What cannot be found is left for the audit to name.
@@ -22,7 +22,7 @@ def find_runtimes(binaries: Sequence[Path], is_supplied: Callable[[str], bool], 
         users = waiting.pop(0)
         for elf in objects_of(users[-1]):
             for name in elf.needed:
-                if name in settled or "/" in name or is_supplied(name):
+                if name in settled or "/" in name:
                     continue
                 fitting = (
                     place
