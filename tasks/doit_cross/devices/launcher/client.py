@@ -16,7 +16,9 @@ class Client(Caller):
     def __init__(self, connection: socket.socket) -> None:
         """Read the request. Raise OSError if the client has gone."""
         self._connection = connection
-        header, streams, _, _ = socket.recv_fds(connection, 4, 3, socket.MSG_CMSG_CLOEXEC)
+        self.has_reply = False
+        """Whether it was still there to get the reply."""
+        header, streams, _, _ = socket.recv_fds(connection, 4, 3, getattr(socket, "MSG_CMSG_CLOEXEC", 0))
         super().__init__(streams, self._sent_signals)
         size = int.from_bytes(header, "little")
         request = connection.recv(size, socket.MSG_WAITALL) if size else b""
@@ -50,6 +52,7 @@ class Client(Caller):
     def _reply(self, strings: Iterable[str]) -> None:
         with contextlib.suppress(OSError):  # it was killed
             self._connection.sendall(b"".join(os.fsencode(each) + b"\0" for each in strings))
+            self.has_reply = True
             self._connection.shutdown(socket.SHUT_WR)
 
 

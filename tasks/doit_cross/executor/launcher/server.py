@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import signal
-import socket
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +12,8 @@ from msgspec.structs import replace
 from doit_cross.devices.base import Device, Launch, Meter, ProcessExit
 from doit_cross.devices.helpers import Helpers
 from doit_cross.devices.host import NoDevice
-from doit_cross.devices.launcher.client import Client, user_of
+from doit_cross.devices.launcher.client import Client
+from doit_cross.devices.launcher.listener import Listener
 from doit_cross.elf.binary import MACHINES, machine_number
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
@@ -24,13 +23,11 @@ from doit_cross.model.errors import Unavailable
 from doit_cross.model.variant import ABIS
 from doit_cross.observe.logs import ObservedJob
 from doit_cross.observe.watcher import HostTools
-from doit_cross.state.c_programs import INSTALL_COMPILER, plain_path
+from doit_cross.state.c_programs import INSTALL_COMPILER
 from doit_cross.system.files import display_path
 
 if TYPE_CHECKING:
     from doit_cross.executor.launcher.on_device import DeviceLauncher
-
-SETTINGS = "DOIT_CROSS_LAUNCHER"
 
 
 class Launcher:
@@ -53,10 +50,9 @@ class Launcher:
         self._device, self._meter, self._watch = device, meter, watch
         self._on_device: DeviceLauncher | None = None
         self._machine = MACHINES[ABIS[self._context.build.variant.abi].elf_machine]
-        self._is_serving = False
+        self._listener: Listener | None = None
         self._passed_on: set[str] = set()
         """The qemu programs that were started with no target program."""
-        self._error: BaseException | None = None
         self._lock = threading.Lock()
 
     @property
@@ -68,47 +64,32 @@ class Launcher:
     def serving(self, launch: Launch) -> Iterator[Launch]:
         """Yield the launch with the library's settings in it, and serve requests until the context ends."""
         session, build = self._context.session, self._context.build
-        library, problem = session.service(HostTools).library, session.service(HostTools).problem
-        if not (client := library and session.service(Helpers).file("client", build)):
+        stack, problem = contextlib.ExitStack(), session.service(HostTools).problem
+        listener = Listener(session, build, lambda client: self.start(client, stack))
+        if not listener.intercepts:
             if not self._device.info.is_qemu:
                 unknown = f"{self._test.name} is a script, and nothing here can tell whether it starts a target program"
                 remedy = problem.remedy if problem else INSTALL_COMPILER
                 raise Unavailable(unknown, f"{remedy}; or leave it out with run.exclude")
             yield launch
             return
-        self._is_serving = True
+        self._listener = listener
         if self.output_copy:
             self.output_copy.write_bytes(b"")
-        connections: dict[threading.Thread, socket.socket] = {}
-        with contextlib.ExitStack() as stack, socket.socket(socket.AF_UNIX) as listener:
-            listener.bind("")
-            listener.listen(socket.SOMAXCONN)
-            is_foreign = self._machine != machine_number("/bin/sh")
-            if is_foreign and self._device.info.is_qemu:  # compiling it must not use up the test's time
-                session.service(Helpers).file("guest library", build)
-            folder = "/" if is_foreign else f"{os.path.realpath(build.folder)}/"
-            settings = (str(self._machine), library, plain_path(client), listener.getsockname()[1:].decode(), folder)
-            env = {**launch.env, SETTINGS: "\n".join(settings)}
+        if self._machine != machine_number("/bin/sh") and self._device.info.is_qemu:
+            session.service(Helpers).file("guest library", build)  # compiling it must not use up the test's time
+        with stack, listener.serving() as variables:
+            env = {**launch.env, **variables}
             if cpu := self._device.info.qemu_cpu:  # for a qemu that the system's binfmt starts
                 env["QEMU_CPU"] = cpu
-            accepting = threading.Thread(target=self._accept, args=[listener, connections, stack], daemon=True)
-            accepting.start()
-            try:
-                yield replace(launch, env=env, new_deadline=lambda: 1.0 if self._error else launch.new_deadline())
-            finally:
-                listener.shutdown(socket.SHUT_RDWR)
-                accepting.join()
-                for thread, connection in connections.items():
-                    with contextlib.suppress(OSError):
-                        connection.shutdown(socket.SHUT_RDWR)
-                    thread.join()
+            yield replace(launch, env=env, new_deadline=lambda: 1.0 if listener.error else launch.new_deadline())
 
     def checked(self, end: ProcessExit, job: ObservedJob) -> ProcessExit:
         """Return the test's end, with its programs' crash log. Raise if a program did not reach the device."""
-        if self._error:
-            raise self._error
+        if self._listener and self._listener.error:
+            raise self._listener.error
         info = self._device.info
-        self.has_started_target |= not self._is_serving
+        self.has_started_target |= not self._listener
         for path, has_run in sorted(job.traced_programs.items()):
             if _is_qemu(path) and not (info.is_qemu or path in self._passed_on):
                 raise self._escaped(f"{os.path.basename(path)} in place of {info.name}")
@@ -124,30 +105,8 @@ class Launcher:
             "start it from a dynamically linked program",
         )
 
-    def _accept(
-        self, listener: socket.socket, connections: dict[threading.Thread, socket.socket], stack: contextlib.ExitStack
-    ) -> None:
-        with contextlib.suppress(OSError):  # the listener was shut down
-            while connection := listener.accept()[0]:
-                thread = threading.Thread(target=self._serve, args=[connection, stack], daemon=True)
-                connections[thread] = connection
-                thread.start()
-
-    def _serve(self, connection: socket.socket, stack: contextlib.ExitStack) -> None:
-        with connection:
-            try:
-                client = Client(connection) if user_of(connection) == os.geteuid() else None
-            except OSError:
-                return
-            if client:
-                with contextlib.closing(client):
-                    try:
-                        self._start(client, stack)
-                    except BaseException as error:
-                        self._error = self._error or error
-                        client.end_with(signal.SIGKILL)
-
-    def _start(self, client: Client, stack: contextlib.ExitStack) -> None:
+    def start(self, client: Client, stack: contextlib.ExitStack) -> None:
+        """Start the program that a client stands in for. `stack` closes the sandbox, if one is opened."""
         program = self._requested(client)
         if program is None:
             self._passed_on.add(os.path.normpath(os.path.join(client.cwd, client.path)))
