@@ -141,3 +141,23 @@ def test_what_cannot_be_packed_is_refused(checkout, tmp_path):
     no_jdk = {"JAVA_HOME": str(tmp_path)}
     assert "is not a JDK" in checkout.doit("mobile_publish", env=no_jdk, code=2).output
     checkout.doit("mobile_publish", "--dry-run", env=no_jdk)
+
+
+def test_an_apps_shrinker_keeps_what_native_code_looks_up(checkout, ndk):
+    def kept():
+        checkout.doit("mobile_publish", "--arm_os=android")
+        with zipfile.ZipFile(checkout.root / "dist/adder-2.1.aar") as aar:
+            return aar.read("proguard.txt").decode()
+
+    local = f'android.ndk = "{ndk}"\n'
+    checkout.edit("adder.cc", "extern", 'const char* thrown = "org/demo/Overflow"; extern')
+    checkout.write(
+        {"java/org/demo/Overflow.java": "package org.demo; class Overflow {}", "doit-cross.local.toml": local}
+    )
+    assert "-keep class org.demo.Overflow { *; }" in kept()
+    checkout.write(
+        {"doit-cross.local.toml": local + 'plugins.jni.proguard = "own.pro"', "own.pro": "-keep class org.*"}
+    )
+    assert "looks up org.demo.Overflow" in checkout.doit("mobile_publish", "--arm_os=android", code=1).output
+    checkout.write({"own.pro": "-keep class org.demo.O*"})
+    assert kept().strip().splitlines()[1:] == ["-keep class org.demo.O*"]

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from doit_cross.audit.classes import DamagedClass, NativeMethod, native_methods
+from doit_cross.audit.classes import DamagedClass, JavaClass, NativeMethod, read_class
+from doit_cross.audit.keep_rules import KeepRules
 from support.cli import need
 from support.releases import audit, library, write_zip
 
@@ -103,9 +104,11 @@ def test_any_class_gives_its_native_methods(owner, methods, constants):
     )
     content = struct.pack(">IIH", 0xCAFEBABE, 52, first + 1 + len(texts)) + pool
     content += struct.pack(">6H", 1, first, 0, 0, 0, len(methods)) + members + bytes(2)
-    assert native_methods(content) == [NativeMethod(owner, name, "()V") for name, is_native, _ in methods if is_native]
+    assert read_class(content).natives == [
+        NativeMethod(owner, name, "()V") for name, is_native, _ in methods if is_native
+    ]
     with pytest.raises(DamagedClass):
-        native_methods(content[:-1])
+        read_class(content[:-1])
 
 
 @given(st.lists(st.tuples(st.integers(0, 5000), st.integers(0, 255)), min_size=1, max_size=4))
@@ -114,9 +117,29 @@ def test_a_damaged_class_is_read_or_refused(java, changes):
     for position, value in changes:
         content[position % len(content)] = value
     try:
-        found = native_methods(bytes(content))
+        found = read_class(bytes(content)).natives
     except DamagedClass:
         return
     assert all(
         re.fullmatch(r"Java_\w+", method.long_symbol, re.ASCII) and method.java_name.encode() for method in found
     )
+
+
+@pytest.mark.parametrize(
+    ("rules", "is_kept"),
+    [
+        ("-dontwarn x\n-keep public class org.** { *; }", True),
+        ("-keepnames class a.B, org.demo.Err?r\n-keep class c.D", True),
+        ("-keep @org.demo.Mark class *", True),
+        ("-keepclasseswithmembers class * { @org.demo.Mark <methods>; }", True),
+        ("-keep class * extends java.lang.Exception", True),
+        ("# -keep class **", False),
+        ("-keepclassmembers class ** { *; }", False),
+        ("-keep,allowobfuscation class **", False),
+        ("-keep class !org.demo.Error, org.**", False),
+        ("-keep @org.demo.Other class *", False),
+    ],
+)
+def test_keep_rules(rules, is_kept):
+    error = JavaClass("org/demo/Error", [], ["org/demo/Mark"])
+    assert KeepRules(rules).keeps(error, [error]) == is_kept

@@ -8,6 +8,7 @@ from elftools.elf.elffile import ELFFile
 
 from doit_cross.audit import auditor
 from doit_cross.audit.auditor import RULES
+from doit_cross.audit.build_files import absolute_paths
 from doit_cross.audit.policy import Policy
 from doit_cross.config.release import Rule
 from doit_cross.elf.linkage import read_linkage
@@ -199,6 +200,46 @@ def test_a_module_needs_no_soname_unless_something_links_to_it(tmp_path):
     assert auditor.audit([("lib", tmp_path)], policy).findings == []
     library(tmp_path / "libuser.so", CALLER, f"-L{tmp_path}", "-lplugin")
     assert [each.rule for each in auditor.audit([("lib", tmp_path)], policy).findings] == ["soname"]
+
+
+def test_a_library_is_shipped_under_its_soname(tmp_path):
+    library(tmp_path / "lib/libx.so", soname="libx.so.1")
+    assert audit(tmp_path, "lib", *LINUX).findings == {("soname", "lib/libx.so")}
+    assert audit(tmp_path, "lib/libx.so", *LINUX).code == 0
+    (tmp_path / "lib/libx.so.1").symlink_to("libx.so")
+    assert audit(tmp_path, "lib", *LINUX).code == 0
+
+
+@pytest.mark.parametrize(
+    ("package", "user", "place", "rules"),
+    [
+        ("x.aar", "jni/arm64-v8a", "jni/arm64-v8a/libdep.so", set()),
+        ("x.aab", "base/lib/arm64-v8a", "base/lib/arm64-v8a/libdep.so", set()),
+        ("x.aar", "jni/arm64-v8a", "jni/arm64-v8a/libdep.so.1", {"soname", "needed"}),
+        ("x.apk", "lib/arm64-v8a", "lib/arm64-v8a/dep.so", {"soname", "needed"}),
+        ("x.aar", "jni/arm64-v8a", "jni/arm64-v8a/more/libdep.so", {"soname", "needed"}),
+        ("x.aar", "jni/arm64-v8a", "assets/lib/arm64-v8a/libdep.so", {"needed"}),
+    ],
+)
+def test_an_app_has_only_what_android_installs(tmp_path, package, user, place, rules):
+    dependency = library(tmp_path / place.rpartition("/")[2])
+    write_zip(
+        tmp_path / package, {f"{user}/libx.so": library(tmp_path / "libx.so", CALLER, dependency), place: dependency}
+    )
+    assert audit(tmp_path, package).rules == rules
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "paths"),
+    [
+        ("x-config.cmake", "set(A b)  # in /opt/a/b\n#[=[\n/opt/c/d ]]\n]=] set(B /opt/e/f)", ["/opt/e/f"]),
+        ("x-config.cmake", 'set(A "#" [[#]] \\# /opt/a/b) # it\'s "\nset(B /opt/c/d)', ["/opt/a/b", "/opt/c/d"]),
+        ("x-config.cmake", 'message(FATAL_ERROR "try (as root) /opt/a/b")\ninclude(/opt/c/d)', ["/opt/c/d"]),
+        ("x.pc", "URL: /opt/a/b\nLibs: -L/opt/c/d # or /opt/e/f\nCflags: -DX=\\# -I/opt/g/h", ["/opt/c/d", "/opt/g/h"]),
+    ],
+)
+def test_a_path_in_a_comment_or_a_message_ties_nothing(name, text, paths):
+    assert absolute_paths(name, text) == paths
 
 
 def test_needed(tmp_path):

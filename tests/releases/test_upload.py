@@ -215,3 +215,23 @@ def test_bad_settings(root, server, monkeypatch):
     shutil.rmtree(root / "dist")
     with pytest.raises(UsageError, match="no package"):
         upload(root, "out")
+
+
+def test_nothing_is_sent_from_a_shard_or_from_uncommitted_work(tmp_path):
+    project, server = new_project(tmp_path), tmp_path / "server"
+    project.env = {"TO": str(server)}
+    rules = "\nconfigure_file(notes ${CMAKE_SOURCE_DIR}/docs/generated COPYONLY)\ninstall(DIRECTORY docs DESTINATION .)"
+    project.edit("CMakeLists.txt", "DESTINATION .)", f"DESTINATION .){rules}")
+    for words in (["init"], ["add", "."], ["commit", "-m", "first"]):
+        subprocess.run(["git", *words], cwd=project.root, check=True, capture_output=True)
+    assert "without --shard" in project.doit("upload", "--shard=2/2", code=3).output
+    project.write({"notes": "edited", "docs/draft": "", "stray.log": ""})
+    assert "uncommitted changes to docs/draft, notes" in project.doit("upload", code=3).output
+    assert not server.exists()
+
+    project.write({"doit-cross.local.toml": "upload.allow_dirty = true"})
+    project.doit("upload", env={"TO": str(tmp_path / "nightly")})
+    project.write({"notes": "first", "doit-cross.local.toml": ""})
+    (project.root / "docs/draft").unlink()
+    project.doit("upload")
+    assert sorted(path.name for path in server.iterdir()) == sorted(NAMES)

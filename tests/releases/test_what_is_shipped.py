@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tarfile
 
@@ -120,7 +121,7 @@ def test_the_version_is_never_a_subprojects(tmp_path):
     for words in ("init", "add .", "commit -m first", "tag v2.1", "commit --allow-empty -m second", "tag nightly"):
         git(project.root, *words.split())
     assert "publish.version" not in project.doit("publish").output
-    assert archive(project).name == f"mine-2.1-{V}.tar.gz"
+    assert re.fullmatch(rf"mine-2\.1-1-g[0-9a-f]{{7}}-{V}\.tar\.gz", archive(project).name)
     project.edit("CMakeLists.txt", "mine NONE", "mine VERSION 3.0 LANGUAGES NONE")
     project.doit("publish")
     assert manifest(project)["version"] == "3.0"
@@ -128,6 +129,33 @@ def test_the_version_is_never_a_subprojects(tmp_path):
         git(project.root, "commit", "--allow-empty", "-m", tag)
         git(project.root, "tag", tag)
         assert tagged_version(project.root) == version
+    git(project.root, "commit", "--allow-empty", "-m", "later")
+    assert tagged_version(project.root).startswith("r27-1-g")
+
+
+THEIRS = "project(theirs VERSION 7.7 LANGUAGES NONE)\nset(CPACK_PACKAGE_NAME their-package)\ninclude(CPack)"
+
+
+@pytest.mark.parametrize(
+    ("version", "top", "below", "expected"),
+    [
+        (
+            "1.0",
+            'set(CPACK_PACKAGE_NAME "So Fast")\nset(CPACK_PACKAGE_VERSION 4.5)\ninclude(CPack)',
+            THEIRS,
+            "So-Fast-4.5",
+        ),
+        ("1.2.3", "", "set(CPACK_PACKAGE_NAME fast)\nset(CPACK_PACKAGE_VERSION_PATCH 0)\ninclude(CPack)", "fast-1.2.0"),
+        ("1.2.3.4", "include(CPack)", "", "mine-1.2.3.4"),
+        ("", "include(CPack)", THEIRS, "mine-0.0.0"),
+    ],
+)
+def test_what_the_project_tells_cpack_comes_first(tmp_path, version, top, below, expected):
+    head = f"cmake_minimum_required(VERSION 3.5)\nproject(mine {version and f'VERSION {version}'} LANGUAGES NONE)\n"
+    rules = f"{head}add_subdirectory(below)\ninstall(FILES notes DESTINATION .)\n{top}"
+    project = Checkout(tmp_path / "mine", {"CMakeLists.txt": rules, "below/CMakeLists.txt": below, "notes": ""})
+    project.doit("publish")
+    assert archive(project).name == f"{expected}-{V}.tar.gz"
 
 
 def test_static_libraries_link_after_stripping(tmp_path):

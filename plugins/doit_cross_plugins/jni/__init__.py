@@ -35,6 +35,8 @@ class Jni(Plugin):
     """CMake targets that apps may link with, each with its folder of public headers."""
     assets: tuple[str, ...] = ()
     """Files and folders for the AAR's `assets/`, such as models and OpenCL kernels."""
+    proguard: tuple[str, ...] = ()
+    """Files of rules for an app's shrinker, such as `consumer-rules.pro`. By default all the jar's classes are kept."""
     check: tuple[str, ...] = ()
     """Arguments for a JVM that has the jar and this host's libraries. Unless it succeeds, nothing is delivered."""
     jdk: str = ""
@@ -79,17 +81,25 @@ class Jni(Plugin):
         _refuse_duplicate_abis(variants)
         root, java = variants[0].root, self._compilation(variants[0], probed)
         prefab = {target: located(root, headers) for target, headers in self.prefab.items()}
-        assets = all_located(root, self.assets)
+        assets, proguard = all_located(root, self.assets), all_located(root, self.proguard)
 
         def pack(services: Packaging) -> None:
             from doit_cross_plugins.jni.packing import Packer
 
             settings = {key: getattr(self, key) for key in ("jar", "libraries", "group", "namespace", "check")}
-            Packer(java=java, prefab=prefab, assets=assets, **settings).pack(variants, services)
+            Packer(java=java, prefab=prefab, assets=assets, proguard=proguard, **settings).pack(variants, services)
 
         built = [path for variant in variants for path in built_paths(variant, (*self.libraries, self.jar))]
-        classes = [java.classes] if self.sources else []
-        inputs = (*classes, *built, *prefab.values(), *assets, *java.classpath, *named_paths(root, self.check))
+        classes = [java.classes, *java.sources] if self.sources else []
+        inputs = (
+            *classes,
+            *built,
+            *prefab.values(),
+            *assets,
+            *proguard,
+            *java.classpath,
+            *named_paths(root, self.check),
+        )
         described = [(each.name, each.api_level, each.stl, each.vendor_libraries) for each in variants]
         facts = {"the JNI settings": repr(self), "the variants": repr(described)}
         return [Action(name="java:packages", inputs=(*inputs, java.jdk / "release"), facts=facts, then=pack)]

@@ -52,7 +52,23 @@ def write_android_files(tree: Path, namespace: str, variants: Sequence[Target]) 
     )
     write(tree / "AndroidManifest.xml", manifest)
     write(tree / "R.txt", "")
-    write(tree / "proguard.txt", "-keepclasseswithmembernames,includedescriptorclasses class * { native <methods>; }\n")
+
+
+def write_keep_rules(tree: Path, classes: Path, own_rules: Sequence[Path]) -> None:
+    """Write the rules for an app's shrinker.
+
+    Native code can reach any class or member by a name that it builds, so all are kept unless the project says which.
+    """
+    rules = ["-keepclasseswithmembernames,includedescriptorclasses class * { native <methods>; }"]
+    for path in own_rules:
+        if not path.is_file():
+            raise UsageError(f"the rules {path} do not exist", "check plugins.jni.proguard")
+        rules.append(path.read_text(encoding="utf-8-sig", errors="replace"))
+    if not own_rules:
+        names = (".".join(path.relative_to(classes).with_suffix("").parts) for path in classes.rglob("*.class"))
+        # Only META-INF, module-info and package-info have a hyphen.
+        rules += [f"-keep class {name} {{ *; }}" for name in sorted(names) if "-" not in name]
+    write(tree / "proguard.txt", "\n".join(rules) + "\n")
 
 
 def write_prefab(

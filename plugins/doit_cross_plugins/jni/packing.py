@@ -9,12 +9,19 @@ from pathlib import Path
 
 from doit_cross.api import ABIS, Command, Packaging, Target, UsageError
 from doit_cross_plugins.common import built_file, copy, write
-from doit_cross_plugins.jni.aar import ship_libraries, valid_namespace, write_android_files, write_prefab
+from doit_cross_plugins.jni.aar import (
+    ship_libraries,
+    valid_namespace,
+    write_android_files,
+    write_keep_rules,
+    write_prefab,
+)
 from doit_cross_plugins.jni.java import Compilation, host_system
 from doit_cross_plugins.jni.maven import deliver_to_maven
 
 STAND_IN = "glibc-stand-in"
 _LOCAL_GROUP = "local"
+_CLASSES = "classes"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +33,7 @@ class Packer:
     libraries: tuple[str, ...]
     prefab: dict[str, Path]
     assets: tuple[Path, ...]
+    proguard: tuple[Path, ...]
     group: str
     namespace: str
     check: tuple[str, ...]
@@ -57,7 +65,7 @@ class Packer:
             deliver_to_maven(services, jar, group, name, version)
 
     def _classes(self, services: Packaging, variant: Target) -> Path:
-        tree = services.scratch / "classes"
+        tree = services.scratch / _CLASSES
         if self.jar:
             shutil.unpack_archive(built_file(services, variant, self.jar), tree, "zip")
         else:
@@ -86,6 +94,7 @@ class Packer:
     def _write_aar(self, services: Packaging, variants: Sequence[Target], jar: Path, aar: Path, namespace: str) -> None:
         tree = services.scratch / variants[0].os
         write_android_files(tree, namespace, variants)
+        write_keep_rules(tree, services.scratch / _CLASSES, self.proguard)
         shutil.copyfile(jar, tree / "classes.jar")
         for variant in variants:
             ship_libraries(services, variant, self.libraries, tree / "jni" / ABIS[variant.abi].ndk_name)

@@ -55,10 +55,10 @@ class Packaging(Services, Protocol):
         """A folder of the action's own, empty when it starts."""
 
     def name(self, variant: Variant) -> str:
-        """Return `publish.name`, or else the CMake project's name."""
+        """Return `publish.name`, or else CPack's or the CMake project's name."""
 
     def version(self, variant: Variant) -> str:
-        """Return `publish.version`, or else the CMake project's version, or else `0.0.0`."""
+        """Return `publish.version`, or else the version from CPack, the CMake project or git, or else `0.0.0`."""
 
     def toolchain(self, variant: Variant) -> str:
         """Return the toolchain's name and version, such as `NDK 27.1.12297006` or `GNU 12.2.0`."""

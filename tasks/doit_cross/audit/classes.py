@@ -1,4 +1,4 @@
-"""The `native` methods of a Java class file, and the symbols that a JVM looks for."""
+"""What native code sees of a Java class file: its name, its `native` methods, and the symbols that a JVM looks for."""
 
 import io
 import struct
@@ -38,15 +38,24 @@ class NativeMethod(NamedTuple):
         return f"{self.short_symbol}__{_mangled(self.descriptor[1:].partition(')')[0])}"
 
 
+class JavaClass(NamedTuple):
+    """A class file."""
+
+    name: str
+    natives: list[NativeMethod]
+    types: list[str]
+    """The classes that are the types of its fields and annotations."""
+
+
 def _mangled(text: str) -> str:
     """Mangle a name as JNI does. The text comes from a class file, so each character is one UTF-16 unit."""
     return "".join(_ESCAPES.get(c) or (c if c.isascii() and c.isalnum() else f"_0{ord(c):04x}") for c in text)
 
 
-def native_methods(content: bytes) -> list[NativeMethod]:
-    """Return a class file's native methods. Raise `DamagedClass` if it is not a complete class file."""
+def read_class(content: bytes) -> JavaClass:
+    """Parse a class file. Raise `DamagedClass` if it is not a complete class file."""
     try:
-        return _ClassReader(content).native_methods()
+        return _ClassReader(content).read()
     except (struct.error, KeyError, UnicodeDecodeError):
         raise DamagedClass("it is damaged, or from a newer Java than this audit knows") from None
 
@@ -59,7 +68,7 @@ class _ClassReader:
         self._texts: dict[int, bytes] = {}
         self._classes: dict[int, int] = {}
 
-    def native_methods(self) -> list[NativeMethod]:
+    def read(self) -> JavaClass:
         if self._take("4s4x")[0] != CLASS_MAGIC:
             raise DamagedClass("it is no class file")
         self._read_constants()
@@ -69,9 +78,11 @@ class _ClassReader:
         methods = list(self._members())
         self._skip_attributes()
         owner = self._text(self._classes[this])
-        return [
+        natives = [
             NativeMethod(owner, self._text(name), self._text(kind)) for flags, name, kind in methods if flags & _NATIVE
         ]
+        types = (text[1:-1] for text in self._texts.values() if text.startswith(b"L") and text.endswith(b";"))
+        return JavaClass(owner, natives, [name.decode(errors="replace") for name in types])
 
     def _read_constants(self) -> None:
         indexes = iter(range(1, self._number("H")))

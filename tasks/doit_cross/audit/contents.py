@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import mmap
 import os
 import posixpath
 import re
@@ -14,7 +15,7 @@ from msgspec import Struct
 
 from doit_cross.audit import containers
 from doit_cross.audit.build_files import absolute_paths
-from doit_cross.audit.classes import DamagedClass, NativeMethod, native_methods
+from doit_cross.audit.classes import DamagedClass, JavaClass, NativeMethod, read_class
 from doit_cross.audit.containers import CHUNK, Member, OverLimit, UnpackBudget
 from doit_cross.elf.binary import MAGIC
 from doit_cross.elf.linkage import DamagedElf, Linkage, read_linkage
@@ -30,6 +31,7 @@ _LARGEST_CLASS = 64 << 20
 _LIBRARY_NAME = re.compile(r"\.(a|so(\.[0-9]+)*)$")
 _ARCHIVE_NAME = re.compile(r"\.(aar|apk|aab|whl|jar|zip|tar|tgz|tar\.(gz|bz2|xz))$")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|(INPUT|GROUP|OUTPUT_FORMAT)\s*\()")
+_CLASS_NAME = re.compile(rb"(/[\w$/]+)([\0;]?)")
 _OTHER_FORMATS = {b"\x28\xb5\x2f\xfd": "a zstd archive", b"7z\xbc\xaf": "a 7z archive"}
 
 
@@ -43,6 +45,8 @@ class AuditedBinary(Struct, kw_only=True):
     """The objects of a static library. `elf` is the first of them."""
     links: list[str] = []
     stored_at: int | None = None
+    class_names: frozenset[str] = frozenset()
+    """In an AAR, the strings that may name a Java class, each from its first slash on."""
     has_place: bool = True
     """Whether its path says where it will lie. A file that was named alone has no place, and nor has one in a jar."""
 
@@ -65,10 +69,18 @@ class FileSet(Struct, kw_only=True):
     sizes: dict[str, int] = {}
     links: dict[str, str] = {}
     android_manifest: str = ""
+    classes: list[JavaClass] = []
+    """An AAR's classes."""
+    keep_rules: str = ""
+    """An AAR's rules for the shrinker of an app."""
     absolute_paths: dict[str, list[str]] = {}
     """The absolute paths in each CMake and pkg-config file."""
     problems: list[Finding] = []
     unchecked: list[Finding] = []
+
+    @property
+    def is_aar(self) -> bool:
+        return self.package.endswith(".aar")
 
     def unreadable(self, path: str, why: str) -> None:
         self.problems.append(Finding("unreadable", path, why))
@@ -148,12 +160,15 @@ class _Reader:
                 self._read_archive(file_set, name, file, head, depth)
         elif name.endswith(".class"):
             try:
-                found = native_methods(head + b"".join(_chunks(member.stream, _LARGEST_CLASS)))
-                file_set.natives += [(name, method) for method in found]
+                found = read_class(head + b"".join(_chunks(member.stream, _LARGEST_CLASS)))
+                file_set.natives += [(name, method) for method in found.natives]
+                file_set.classes += [found] if file_set.is_aar else []
             except DamagedClass as error:
                 file_set.unreadable(name, f"{error}: compile it again")
         elif name == "AndroidManifest.xml":
             file_set.android_manifest = (head + member.stream.read(CHUNK)).decode(errors="replace")
+        elif name == "proguard.txt":
+            file_set.keep_rules = (head + member.stream.read(CHUNK)).decode(errors="replace")
         elif name.endswith((".pc", ".cmake")):
             text = (head + member.stream.read(CHUNK)).decode(errors="replace")
             file_set.absolute_paths[name] = absolute_paths(name, text)
@@ -249,8 +264,15 @@ def _read_binary(file_set: FileSet, member: Member, file: IO[bytes], head: bytes
                 elf=objects[0],
                 objects=() if head.startswith(MAGIC) else objects,
                 stored_at=member.stored_at,
+                class_names=_class_names(file) if file_set.is_aar and head.startswith(MAGIC) else frozenset(),
             )
         )
+
+
+def _class_names(file: IO[bytes]) -> frozenset[str]:
+    """Strings have no marked start in a binary, so a name's first package is left out."""
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return frozenset(found[1].decode() for found in _CLASS_NAME.finditer(content) if found[2])
 
 
 def _report_unread_file(file_set: FileSet, name: str, head: bytes) -> bool:

@@ -16,6 +16,7 @@ from doit_cross.model.variant import ABIS
 
 _ANDROID_ABIS = {"arm64-v8a": "armv8", "armeabi-v7a": "armv7", "x86_64": "x86_64", "x86": "x86"}
 _ABI_FOLDER = re.compile(r"(?:^|/)(?:(?:jni|jniLibs|libs?)/|android\.)(arm64-v8a|armeabi-v7a|x86_64|x86)/[^/]+$")
+_NATIVE_FOLDER = r"(jni|lib|(?!assets/|res/)\w+/lib)/[^/]+/"
 _PROCESSORS = {
     "aarch64": ("armv8",), "arm64_v8a": ("armv8",), "armeabi_v7a": ("armv7",), "armv7l": ("armv7", "armv7hf"),
     "arm": ("armv7", "armv7hf"), "x86_64": ("x86_64",), "i686": ("x86",), "x86": ("x86",),
@@ -48,6 +49,21 @@ def host_abis() -> tuple[str, ...]:
 
 def is_app_package(file_set: FileSet) -> bool:
     return file_set.package.endswith((".aar", ".apk", ".aab"))
+
+
+def is_in_abi_folder(file_set: FileSet, binary: AuditedBinary) -> bool:
+    """Return whether a file is where an AAR, an APK or a bundle keeps native libraries, and not among its assets."""
+    return is_app_package(file_set) and bool(re.match(_NATIVE_FOLDER, binary.path))
+
+
+def is_installed_by_android(binary: AuditedBinary) -> bool:
+    """Return whether a file of an app package reaches the one folder in which the app's libraries are looked for."""
+    return bool(re.fullmatch(rf"{_NATIVE_FOLDER}lib[^/]*\.so", binary.path))
+
+
+def android_name(name: str) -> str:
+    """Turn a library's name into one that Android installs: `libx.so` for `libx.so.1` or `x.so`."""
+    return f"lib{name.removeprefix('lib').partition('.so')[0]}.so"
 
 
 def wheel_platforms(file_set: FileSet) -> list[str]:

@@ -37,8 +37,9 @@ class CodeModel(Struct, frozen=True, kw_only=True):
     """The targets, folders, compilers and tools of a configured build folder."""
 
     project: str
+    """The name that the top project gives CPack, or else its own."""
     version: str
-    """The top project's own version, or an empty string."""
+    """The version that the top project gives CPack, or else its own, or else an empty string."""
     build_type: str = ""
     """CMAKE_BUILD_TYPE as the top CMakeLists.txt left it."""
     is_optimised: bool = False

@@ -16,7 +16,6 @@ TOOLCHAIN_FILE = "doit-cross-toolchain.cmake"
 _DESCRIBES_TARGET = re.compile(r"CMAKE_(\w+_COMPILER(_TARGET)?|SYSROOT|SYSTEM_\w+|FIND_ROOT_PATH\w*|ANDROID_\w+)")
 INSTALL_RPATH = ("$ORIGIN", "$ORIGIN/../lib", "$ORIGIN/../lib64", "$ORIGIN/../../lib")
 EMULATOR_FILE = "CMakeFiles/doit-cross-emulator.txt"
-VERSION_FILE = "CMakeFiles/doit-cross-version.txt"
 # CMAKE_PROJECT_INCLUDE_BEFORE takes effect only if the project has set CMAKE_PROJECT_INCLUDE to a file of its own.
 _ONCE = """\
 if(NOT DEFINED PROJECT_NAME AND CMAKE_PROJECT_INCLUDE STREQUAL CMAKE_CURRENT_LIST_FILE)
@@ -82,9 +81,7 @@ def _project_include(build: Build, link_flags: tuple[str, ...]) -> str:
     lines = [_ONCE]
     # A toolchain file may set an emulator of its own, which we must tell apart from a test's own arguments.
     lines.append(f'file(WRITE {quoted(str(build.folder / EMULATOR_FILE))} "${{CMAKE_CROSSCOMPILING_EMULATOR}}")')
-    # CMAKE_PROJECT_VERSION may be a subproject's. These arguments are evaluated at the end of the top CMakeLists.txt.
-    versions = f'{quoted(str(build.folder / VERSION_FILE))} "${{PROJECT_VERSION}} ${{${{PROJECT_NAME}}_VERSION}}"'
-    lines.append(f'cmake_language(DEFER DIRECTORY "${{CMAKE_SOURCE_DIR}}" CALL file WRITE {versions})')
+    lines.append(Path(__file__).with_name("report.cmake").read_text())
     for language in ("C", "CXX", "ASM"):
         condition = f"$<COMPILE_LANG_AND_ID:{language},GNU,Clang>"
         lines += [f"add_compile_options({quoted(f'$<{condition}:{_literal(flag)}>')})" for flag in compile_flags]

@@ -12,12 +12,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from doit_cross.cmake.codemodel import CMakeTarget, CodeModel, Compiler
-from doit_cross.cmake.defaults import VERSION_FILE
 from doit_cross.elf.closure import unversioned
 from doit_cross.model.errors import Unavailable
-from doit_cross.system.files import remove, write_if_changed
+from doit_cross.system.files import read_or_empty, remove, write_if_changed
 
 _API = ".cmake/api/v1"
+_REPORT = "CMakeFiles/doit-cross-report.txt"
 _CLIENT = "client-doit-cross"
 _QUERIES = ("codemodel-v2", "cache-v2", "cmakeFiles-v1", "toolchains-v1")
 _TOOLS = ("AR", "RANLIB", "LINKER", "STRIP", "OBJCOPY", "ADDR2LINE", "READELF", "CTEST_COMMAND", "MAKE_PROGRAM")
@@ -29,6 +29,7 @@ _FOLDER_OPTION = re.compile(r"(-L|--library-path|--?rpath-link|--?rpath)=?(.*)")
 def write_queries(folder: Path) -> None:
     """Write the queries that the next configure answers."""
     remove(folder / _API / "reply")
+    remove(folder / _REPORT)
     for query in _QUERIES:
         write_if_changed(folder / _API / "query" / _CLIENT / query, b"")
 
@@ -60,9 +61,10 @@ def read_codemodel(folder: Path) -> CodeModel:
     uses_make = "Makefiles" in cache.get("CMAKE_GENERATOR", "")
     found = {name: _target(reply, folder, names, uses_make=uses_make) for name, reply in targets.items()}
     built = {unversioned(path) for target in found.values() for path in target.artifacts}
+    report = read_report(folder)
     return CodeModel(
-        project=cache.get("CMAKE_PROJECT_NAME", ""),
-        version=_own_version(folder),
+        project=report.get("package_name") or cache.get("CMAKE_PROJECT_NAME", ""),
+        version=report.get("package_version") or report.get("version", ""),
         build_type=model["name"],
         is_optimised=_is_optimised(groups) if groups else not targets,
         targets={name: _without(built, target) for name, target in found.items()},
@@ -82,9 +84,10 @@ def read_codemodel(folder: Path) -> CodeModel:
     )
 
 
-def _own_version(folder: Path) -> str:
-    path = folder / VERSION_FILE
-    return "".join(path.read_text(errors="replace").split()[:1]) if path.exists() else ""
+def read_report(folder: Path) -> dict[str, str]:
+    """Read what `report.cmake` wrote during the last configure."""
+    lines = (line.partition("=") for line in os.fsdecode(read_or_empty(folder / _REPORT)).split("\n"))
+    return {name: value for name, _, value in lines}
 
 
 def _is_optimised(groups: list[Any]) -> bool:

@@ -33,9 +33,9 @@ class Publish(Section, frozen=True, kw_only=True):
     """The archive that `publish` packs."""
 
     name: str = ""
-    """The package's name. The default is the CMake project's name."""
+    """The package's name. The default is `CPACK_PACKAGE_NAME`, or else the CMake project's name."""
     version: str = ""
-    """The package's version. The default is the top CMake project's version, or else git's nearest tag."""
+    """The package's version. The default is CPack's, or else the top CMake project's, or else `git describe`'s."""
     build_type: str = "Release"
     """The build type of packages if nothing else chooses one. With `""`, the build that the tests use is packed."""
     consumer: str = ""
@@ -120,6 +120,8 @@ class Upload(Section, frozen=True, kw_only=True):
     """The variable that holds that user's password."""
     replace: tuple[str, ...] = ()
     """Globs for files that may be overwritten because they belong to no single version, such as an index."""
+    allow_dirty: bool = False
+    """Upload packages even if they were made from uncommitted edits."""
     retries: int = 3
     """How many times to retry after a temporary error."""
     timeout: float = 60

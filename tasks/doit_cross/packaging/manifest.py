@@ -60,6 +60,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     build_type: str = ""
     """The build type of the variants. If they differ, their build types are joined by commas."""
     source: Source
+    uncommitted: list[str] | None = None
+    """The edited and the untracked files that it may have been made from. None in an older release's manifest."""
     variants: list[ManifestVariant]
     third_party: dict[str, dict[str, str]]
     files: list[ManifestFile] = []

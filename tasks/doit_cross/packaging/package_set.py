@@ -1,7 +1,7 @@
 """Collecting and auditing one step's packages before they go into `dist/`."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
@@ -24,6 +24,7 @@ from doit_cross.packaging.manifest import (
     source_of,
 )
 from doit_cross.packaging.reproducible import write_tar
+from doit_cross.packaging.uncommitted import uncommitted_files
 from doit_cross.state.signature import summarize
 from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import display_path
@@ -35,8 +36,12 @@ _SHOWN_AS_PACKAGES = (".tar.gz", ".aar", ".jar", ".whl", ".zip", ".apk")
 class PackageSet:
     """The packages of one step, which are audited together and share a manifest."""
 
-    def __init__(self, context: StepContext, builds: Sequence[BuiltVariant], label: str) -> None:
+    def __init__(
+        self, context: StepContext, builds: Sequence[BuiltVariant], label: str, inputs: Collection[str]
+    ) -> None:
+        """`inputs` names the files that are known to go into the packages."""
         self._context, self.builds = context, builds
+        self._uncommitted = uncommitted_files(context.session, [each.build for each in builds], inputs)
         self.stem = f"{builds[0].name}-{builds[0].version}-{label}"
         """The prefix of the names of its archive, manifest, checksums and symbols."""
         self.symbols = context.scratch() / "symbols"
@@ -56,6 +61,7 @@ class PackageSet:
             version=first.version,
             build_type=", ".join(dict.fromkeys(each.codemodel.build_type for each in self.builds)),
             source=source_of(self._context.root, first.build.source),
+            uncommitted=self._uncommitted,
             variants=[each.manifest_entry() for each in self.builds],
             third_party={name: source for each in self.builds for name, source in each.third_party().items()},
             files=self.entries,

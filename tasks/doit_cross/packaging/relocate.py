@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from doit_cross.audit.build_files import PATH_END, PATH_START, is_comment, is_package_description
+from doit_cross.audit.build_files import PATH_END, PATH_START, is_package_description, split_prose
 from doit_cross.packaging.file_list import installed_name
 from doit_cross.system.files import is_within
 
@@ -32,7 +32,9 @@ class Relocator:
             return
         up, is_pc = os.path.relpath("/", os.path.dirname(f"/{name}")), name.endswith(".pc")
         top = f"${{pcfiledir}}/{up}" if is_pc else f"${{{self._variable}}}"
-        new = "".join(self._line(line, top, is_pc=is_pc) for line in old.splitlines(keepends=True))
+        new = ""
+        for code, prose in split_prose(name, old):
+            new += "".join(self._line(line, top, is_pc=is_pc) for line in code.splitlines(keepends=True)) + prose
         if new != old:
             # A variable keeps its value inside the file's macros, where CMAKE_CURRENT_LIST_DIR is the caller's.
             first = f'get_filename_component({self._variable} "${{CMAKE_CURRENT_LIST_DIR}}/{up}" ABSOLUTE)\n'
@@ -50,4 +52,4 @@ class Relocator:
                 return match[0]
             return (top if inside == "." else f"{top}/{inside}") + "/" * match[0].endswith("/")
 
-        return line if is_comment(line) else self._path.sub(relocated, line)
+        return self._path.sub(relocated, line)

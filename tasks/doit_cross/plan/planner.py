@@ -120,6 +120,9 @@ class _PlanBuilder:
 
     def finish(self) -> Plan:
         plan, planner = self._plan, self._planner
+        if self._requests("upload") and (shard := planner.options.shard) and shard[1] > 1:
+            problem = "upload cannot run in a shard, which does not know whether the other shards' tests passed"
+            self._refuse(UsageError(problem, "upload from a later job, without --shard"))
         if self._requests("upload") and not self._requests("publish", "package"):
             self.ask("publish", *planner.requests.of("publish"))
         takes_arguments = self._requests("test", "push", "run", "publish")

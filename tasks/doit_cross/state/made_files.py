@@ -157,3 +157,12 @@ def _expected(files: Mapping[str, _Entry], now: Mapping[str, str]) -> dict[str, 
 
 def _existing(files: Mapping[str, _Entry]) -> dict[str, _Entry]:
     return {path: entry for path, entry in files.items() if os.path.lexists(path)}
+
+
+def made_by_any_step(session: Session) -> dict[str, set[str]]:
+    """Return the digests that each file had when a step or a build created it."""
+    made: dict[str, set[str]] = {}
+    for key in session.store.keys(_KIND):
+        for path, digest in MadeFiles(session, session.store, key).created().items():
+            made.setdefault(path, set()).add(digest)
+    return made

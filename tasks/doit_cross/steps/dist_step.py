@@ -147,7 +147,8 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
     def _make(self, context: StepContext, inputs: dict[str, str]) -> None:
         from doit_cross.packaging.package_set import PackageSet
 
-        package_set = PackageSet(context, [BuiltVariant(context, build) for build in self.builds()], self.label())
+        builds = [BuiltVariant(context, build) for build in self.builds()]
+        package_set = PackageSet(context, builds, self.label(), inputs)
         remove(context.scratch())
         context.scratch().mkdir(parents=True)
         try:
@@ -206,7 +207,9 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
         self.add_content_inputs(signature, context, builds)
         for build in builds:
             build.add_inputs(signature)
-        signature.value(_REVISION, source_of(context.root, builds[0].build.source))
+        source = builds[0].build.source
+        is_apart = source != context.root and (not is_within(source, context.root) or (source / ".git").exists())
+        signature.value(_REVISION, [source_of(context.root, source), source_of(source) if is_apart else None])
         signature.value("doit-cross", _own_code_fingerprint(context.session))
         return signature.entries
 

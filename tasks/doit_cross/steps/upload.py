@@ -7,7 +7,7 @@ from pathlib import Path
 from doit_cross.config.release import Upload
 from doit_cross.model.errors import Failed, Unavailable, UsageError
 from doit_cross.packaging.dist import releases
-from doit_cross.packaging.manifest import source_of
+from doit_cross.packaging.manifest import Manifest, source_of
 from doit_cross.packaging.upload_target import UploadTarget, is_http, open_target
 from doit_cross.state.signature import summarize
 from doit_cross.state.step_context import StepContext
@@ -54,10 +54,19 @@ class UploadStep(SelfCheckingStep, frozen=True, kw_only=True):
             if source.revision and manifest.source != source:
                 remedy = f"run the verb that packed it again, or delete it and its manifest from {DIST}/"
                 raise Failed(f"{DIST}/{next(iter(digests))} was packed from other sources than these", remedy)
+            self._check_committed(manifest, next(iter(digests)))
             files |= digests
         if not files:
             raise UsageError(f"there is no package in {DIST}/", "run publish, mobile_publish or build_wheel first")
         return files
+
+    def _check_committed(self, manifest: Manifest, name: str) -> None:
+        is_dirty = manifest.source.dirty if manifest.uncommitted is None else bool(manifest.uncommitted)
+        if is_dirty and not self.upload.allow_dirty:
+            raise UsageError(
+                f"{DIST}/{name} was packed with uncommitted changes to {summarize(manifest.uncommitted or ['files'])}",
+                "a published version can never be replaced: commit or undo them, or set upload.allow_dirty",
+            )
 
     def _send(self, context: StepContext, target: UploadTarget, name: str, digest: str) -> None:
         file = context.root / DIST / name

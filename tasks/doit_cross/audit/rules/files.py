@@ -2,10 +2,21 @@
 
 import re
 
+from doit_cross.audit.contents import AuditedBinary
 from doit_cross.audit.policy import matches
-from doit_cross.audit.rules.context import Defect, RuleContext, Undecided, Verdicts, listed
-from doit_cross.audit.targets import abi_name, fits, wheel_platforms
+from doit_cross.audit.rules.context import Defect, RuleContext, Undecided, Verdicts, is_prefab, listed
+from doit_cross.audit.targets import (
+    abi_name,
+    android_name,
+    fits,
+    is_app_package,
+    is_in_abi_folder,
+    is_installed_by_android,
+    wheel_abi,
+    wheel_platforms,
+)
 from doit_cross.config.release import byte_count
+from doit_cross.elf.closure import unversioned
 
 _FROM_ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(/|$)")
 
@@ -50,6 +61,30 @@ def soname(context: RuleContext) -> Verdicts:
                 binary.path,
                 f"it has no SONAME, so its users will look for it where it was built: link with -Wl,-soname,{name}",
             )
+        elif is_in_abi_folder(context.file_set, binary) and not is_installed_by_android(binary):
+            yield Defect(
+                binary.path,
+                "Android installs only files named lib*.so that lie directly in an ABI's folder: "
+                f"give it such a name, and link it with -Wl,-soname,{android_name(name)}",
+            )
+        elif _lacks_its_soname(context, binary):
+            yield Defect(
+                binary.path,
+                f"whatever links to it will ask for its SONAME {binary.elf.soname}, and no such file is shipped: "
+                f"ship it under that name too, or link it with -Wl,-soname,{name}",
+            )
+
+
+def _lacks_its_soname(context: RuleContext, binary: AuditedBinary) -> bool:
+    """Return whether a library that others may link to is shipped only under other names than its SONAME."""
+    if not (binary.elf.is_library and binary.elf.soname and binary.has_place) or context.is_module(binary):
+        return False
+    if wheel_abi(context.file_set) or (is_app_package(context.file_set) and not is_prefab(binary)):
+        return False  # nothing outside links to these
+    if not context.policy.is_own_package and unversioned(binary.elf.soname) not in map(unversioned, binary.names):
+        return False  # it may be a renamed plugin
+    is_needed = any(binary.elf.soname in each.elf.needed for each in context.beside(binary))  # `needed` says so
+    return not is_needed and binary.elf.soname not in context.libraries_beside(binary)
 
 
 def textrel(context: RuleContext) -> Verdicts:

@@ -1,10 +1,11 @@
-"""The rule that each `native` method has an exported function."""
+"""The rule that each `native` method has an exported function, and that native code finds its classes."""
 
 from collections import Counter
 from fnmatch import fnmatchcase
 
 from doit_cross.audit.contents import AuditedBinary
-from doit_cross.audit.rules.context import Defect, RuleContext, Undecided, Verdicts, is_prefab
+from doit_cross.audit.keep_rules import KeepRules
+from doit_cross.audit.rules.context import Defect, RuleContext, Undecided, Verdicts, is_prefab, listed
 from doit_cross.audit.targets import abi_name, is_app_package
 
 
@@ -39,6 +40,21 @@ def jni(context: RuleContext) -> Verdicts:
                     f'the native method {method.java_name} has no export: define {symbol} as extern "C" JNIEXPORT, '
                     "or if RegisterNatives binds it, add it to audit.registered",
                 )
+    yield from _shrunk_classes(context)
+
+
+def _shrunk_classes(context: RuleContext) -> Verdicts:
+    """Find the classes of an AAR that its libraries name, and that an app's shrinker would rename or remove."""
+    classes, rules = context.file_set.classes, KeepRules(context.file_set.keep_rules)
+    for binary, _ in context.loadables():
+        named = (each for each in classes if f"/{each.name.partition('/')[2]}" in binary.class_names)
+        lost = [each.name.replace("/", ".") for each in named if "/" in each.name and not rules.keeps(each, classes)]
+        if lost and not is_prefab(binary):
+            yield Defect(
+                binary.path,
+                f"it looks up {listed(lost)} by name, and an app's shrinker may rename or remove that: "
+                f"add `-keep class {min(lost)} {{ *; }}` to the AAR's proguard.txt (plugins.jni.proguard)",
+            )
 
 
 def _jni_exports(library: AuditedBinary) -> int:

@@ -13,7 +13,14 @@ from doit_cross.audit.systems import (
     is_c_library,
     is_python_library,
 )
-from doit_cross.audit.targets import TargetPlatform, is_app_package, wheel_abi
+from doit_cross.audit.targets import (
+    TargetPlatform,
+    android_name,
+    is_app_package,
+    is_in_abi_folder,
+    is_installed_by_android,
+    wheel_abi,
+)
 from doit_cross.elf.linkage import Linkage
 from doit_cross.model.android import ANDROID_LIBRARIES
 
@@ -36,7 +43,21 @@ def needed(context: RuleContext) -> Verdicts:
             elif name not in shipped and not context.on_system(name, target):
                 problem = f"it needs {name}, which is neither shipped for its ABI nor a system library"
                 yield Defect(binary.path, f"{problem}: {_needed_remedy(context, binary, target, name)}")
+            elif _is_lost_in_app(context, binary, name) and not context.on_system(name, target):
+                problem = f"it needs {name}, which is shipped as {shipped[name].path}, where no app will find it"
+                yield Defect(binary.path, f"{problem}: {_app_remedy(name)}")
     yield from unreachable(context)
+
+
+def _is_lost_in_app(context: RuleContext, user: AuditedBinary, name: str) -> bool:
+    copies = (each for each in context.beside(user) if name in each.names)
+    return is_in_abi_folder(context.file_set, user) and not any(map(is_installed_by_android, copies))
+
+
+def _app_remedy(name: str) -> str:
+    if name == android_name(name):
+        return "put it beside this file"
+    return f"Android installs only lib*.so, so link it with -Wl,-soname,{android_name(name)}, and then this file again"
 
 
 def _title(target: TargetPlatform) -> str:
@@ -58,6 +79,8 @@ def _needed_remedy(context: RuleContext, binary: AuditedBinary, target: TargetPl
         return _toolchain_remedy(target)
     if is_python_library(name) and target.system == "android" and (abi := wheel_abi(context.file_set)):
         return f"link to the libpython that the tag {abi} stands for, which for abi3 is libpython3.so"
+    if is_app_package(context.file_set) and name != android_name(name):
+        return _app_remedy(name)
     for other in context.beside(binary):
         if other.elf.soname == name:
             return f"ship {other.path} under that name, which is its SONAME"

@@ -1,0 +1,53 @@
+# Reports what the File API does not tell, as lines of NAME=VALUE. The last line for a name counts.
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.20)
+
+function(doit_cross_report name value)
+  file(APPEND "${CMAKE_BINARY_DIR}/CMakeFiles/doit-cross-report.txt" "${name}=${value}\n")
+endfunction()
+
+# Reports what the project itself has told CPack. A subproject's package is not ours.
+function(doit_cross_report_package)
+  if(NOT PROJECT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
+    return()
+  endif()
+  set(version "${CPACK_PACKAGE_VERSION}")
+  set(parts "${CPACK_PACKAGE_VERSION_MAJOR}${CPACK_PACKAGE_VERSION_MINOR}${CPACK_PACKAGE_VERSION_PATCH}")
+  if(version STREQUAL "" AND NOT parts STREQUAL "")
+    foreach(part MAJOR MINOR PATCH)
+      set(number "${CPACK_PACKAGE_VERSION_${part}}")
+      if(number STREQUAL "")
+        set(number "${PROJECT_VERSION_${part}}")
+      endif()
+      if(number STREQUAL "")
+        break()
+      endif()
+      string(APPEND version ".${number}")
+    endforeach()
+    string(REGEX REPLACE "^[.](.*)" "\\1" version "${version}")
+  endif()
+  doit_cross_report(package_name "${CPACK_PACKAGE_NAME}")
+  doit_cross_report(package_version "${version}")
+  set_property(GLOBAL PROPERTY doit_cross_has_package TRUE)
+endfunction()
+
+# CPack.cmake sets this variable first. Then it fills in defaults, such as 0.1.1 or a subproject's version.
+function(doit_cross_watch_cpack variable access)
+  if(access STREQUAL "MODIFIED_ACCESS")
+    doit_cross_report_package()
+  endif()
+endfunction()
+variable_watch(CPack_CMake_INCLUDED doit_cross_watch_cpack)
+
+function(doit_cross_report_project)
+  get_property(has_package GLOBAL PROPERTY doit_cross_has_package)
+  if(NOT has_package)
+    doit_cross_report_package()
+  endif()
+  # CMAKE_PROJECT_VERSION may be a subproject's.
+  string(REGEX MATCH "[^ ]+" version "${PROJECT_VERSION} ${${PROJECT_NAME}_VERSION}")
+  doit_cross_report(version "${version}")
+endfunction()
+cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL doit_cross_report_project)
+
+cmake_policy(POP)

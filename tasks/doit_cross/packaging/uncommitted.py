@@ -1,0 +1,56 @@
+"""Finding what went into a package that no commit holds."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from doit_cross.cmake.configured import load_configure_record
+from doit_cross.cmake.content_tracker import load_snapshot
+from doit_cross.config.resolved import Build
+from doit_cross.model.errors import Unavailable
+from doit_cross.observe.inputs import CONTENT
+from doit_cross.state.made_files import made_by_any_step
+from doit_cross.state.session import Session
+from doit_cross.system.files import display_path, is_within, resolve
+from doit_cross.system.processes import capture
+
+_STATUS = ("git", "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+
+
+def uncommitted_files(session: Session, builds: Sequence[Build], packed: Collection[str]) -> list[str]:
+    """Return the tracked files that were edited, and the untracked ones that were read or are among `packed`.
+
+    What git ignores, what we fetched, and what the build itself generated does not count.
+    """
+    root, used = session.root, set(packed)
+    for build in builds:
+        keys = (*load_configure_record(session, build).inputs, *load_snapshot(session.store, build.name).inputs)
+        used.update(key[1:] for key in keys if key[0] == CONTENT)
+    fetched = [resolve(root, each.dest) for build in builds for each in build.settings.fetch.values()]
+    made, found = made_by_any_step(session), set()
+    for top in {_work_tree(folder) for folder in (root, *(build.source for build in builds))}:
+        if top is None or any(is_within(top, dest) for dest in fetched):
+            continue
+        for is_tracked, path in _changes(top):
+            name = display_path(path, root)
+            is_used = is_tracked or (name in used and not any(is_within(path, dest) for dest in fetched))
+            if is_used and session.digests.of(path) not in made.get(path, ()):
+                found.add(os.path.relpath(path, root))
+    return sorted(found)
+
+
+def _work_tree(folder: Path) -> Path | None:
+    return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+
+
+def _changes(top: Path) -> Iterator[tuple[bool, str]]:
+    """Yield whether each changed path is tracked, and the path. If git cannot say, the whole repository is in doubt."""
+    try:
+        status = capture(_STATUS, cwd=top)
+    except Unavailable:
+        status = None
+    if status is None or status.code:
+        yield True, str(top / ".git")
+        return
+    for entry in filter(None, status.out.split("\0")):
+        yield not entry.startswith("??"), str(top / entry[3:])
