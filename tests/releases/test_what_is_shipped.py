@@ -254,3 +254,17 @@ def test_the_audit_names_the_files_that_cannot_be_relocated(tmp_path):
     }
     write_tar(tmp_path / "net.tar.gz", {"lib/libnet.so": library(tmp_path / "libnet.so"), **tied, **free})
     assert audit(tmp_path, "net.tar.gz").findings == {("relocatable", name) for name in tied}
+
+
+def test_a_prebuilt_copy_of_a_common_library_is_packed_unless_the_devices_have_it(tmp_path):
+    rules = (
+        "add_executable(tool tool.c)\ntarget_link_libraries(tool -L${CMAKE_SOURCE_DIR}/vendor z)\ninstall(TARGETS tool)"
+    )
+    tool = "int answer(void); int main(void) { return answer(); }"
+    project = Checkout(tmp_path / "net", {"CMakeLists.txt": f"{HEAD}set(CMAKE_C_FLAGS -Os)\n{rules}", "tool.c": tool})
+    (project.root / "vendor/libz.so").symlink_to(library(project.root / "vendor/libz.so.1"))
+    project.doit("publish")
+    assert "lib/libz.so.1" in read_tar(archive(project))
+    project.write({"doit-cross.toml": 'audit.system_libraries = "libz.*"'})
+    project.doit("publish")
+    assert "lib/libz.so.1" not in read_tar(archive(project))

@@ -30,12 +30,14 @@ _C_LIBRARY = re.compile(
     r"lib(c|m|dl|pthread|rt|util|resolv|anl|mvec|BrokenLocale|nsl|thread_db)\.so\.[0-9]|ld-(linux|musl)[\w.-]*"
     r"|libc\.musl-\w+\.so\.1"
 )
-# What the manylinux policies count on, and the loaders that come with a device's graphics driver.
-_ON_EVERY_LINUX = frozenset(
-    "libgcc_s.so.1 libstdc++.so.6 libatomic.so.1 libz.so.1 libexpat.so.1 libX11.so.6 libXext.so.6 "  # noqa: SIM905
-    "libXrender.so.1 libICE.so.6 libSM.so.6 libglib-2.0.so.0 libgobject-2.0.so.0 libgthread-2.0.so.0 libGL.so.1 "
-    "libEGL.so.1 libGLESv2.so.2 libvulkan.so.1 libOpenCL.so.1".split()
+GCC_RUNTIMES = frozenset({"libgcc_s.so.1", "libstdc++.so.6", "libatomic.so.1"})
+COMMON_ON_LINUX = frozenset(
+    "libz.so.1 libexpat.so.1 libX11.so.6 libXext.so.6 libXrender.so.1 libICE.so.6 libSM.so.6 "  # noqa: SIM905
+    "libglib-2.0.so.0 libgobject-2.0.so.0 libgthread-2.0.so.0".split()
 )
+"""The further libraries that the manylinux policies count on. A project may bring its own copy of one."""
+_GRAPHICS_LOADERS = ("libGL.so.1", "libEGL.so.1", "libGLESv2.so.2", "libvulkan.so.1", "libOpenCL.so.1")
+_ON_EVERY_LINUX = GCC_RUNTIMES.union(COMMON_ON_LINUX, _GRAPHICS_LOADERS)
 _ON_EVERY_MUSL = frozenset({"libc.so", "libz.so.1"})
 
 ANDROID_CXX_RUNTIMES = frozenset({"libc++_shared.so", "libgnustl_shared.so", "libstlport_shared.so"})

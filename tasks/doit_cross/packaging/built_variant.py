@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from doit_cross.audit.systems import is_python_library, is_python_module, is_system_library
+from doit_cross.audit.systems import COMMON_ON_LINUX, is_python_library, is_python_module, is_system_library
 from doit_cross.cmake.build_type import shared_outputs
 from doit_cross.cmake.codemodel import require_codemodel
 from doit_cross.cmake.prebuilt import DEVICE_DRIVERS, PrebuiltLibraries
@@ -153,7 +153,10 @@ class BuiltVariant:
 
         def places(soname: str, users: Sequence[Path]) -> list[Path]:
             if is_supplied(soname):
-                return [Path(folder, soname) for folder in prebuilt.in_place_of_system(soname, list(map(str, users)))]
+                instead = prebuilt.in_place_of_system(soname, list(map(str, users)))
+                if not instead and not self.is_android and soname in COMMON_ON_LINUX:
+                    instead = prebuilt.folders(soname, list(map(str, users)))  # the tests got this copy too
+                return [Path(folder, soname) for folder in instead]
             folders = [*(own if from_anywhere else ()), *search_folders(users[1:]), *self._vendor_folders()]
             folders += compilers if from_anywhere or _COMPILER_RUNTIME.match(soname) else ()
             found = prebuilt.folders(soname, list(map(str, users)), list(map(str, folders)))
