@@ -143,10 +143,9 @@ def _headers_action(variant: Target, headers: Path, include: Path) -> Action:
         inputs=(headers / "CL",),
         outputs=(include,),
         then=partial(_copy_headers, headers, include),
+        requires={headers / "CL" / "cl.h": "check plugins.opencl.headers"},
     )
 
 
 def _copy_headers(headers: Path, include: Path, services: Services) -> None:
-    if not (headers / "CL" / "cl.h").is_file():
-        raise Unavailable(f"there is no CL/cl.h in {headers}", "check plugins.opencl.headers")
     shutil.copytree(headers / "CL", emptied(include) / "CL")

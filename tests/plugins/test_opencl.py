@@ -54,6 +54,6 @@ def test_a_cross_build_sees_only_the_opencl_headers_and_never_the_hosts_loader(t
 def test_missing_headers_are_named_unless_the_project_brings_its_own(tmp_path):
     files = {"CMakeLists.txt": "project(empty NONE)", "doit-cross.toml": '[plugins.opencl]\nheaders = "khronos"'}
     checkout = Checkout(tmp_path / "project", files)
-    assert "no CL/cl.h in" in checkout.doit("cmake_opencl", "--arm_os=host", code=2).output
+    assert "there is no cl.h in" in checkout.doit("cmake_opencl", "--arm_os=host", code=2).output
     checkout.write({"doit-cross.local.toml": "[plugins.opencl]\ndefines = {}"})
     checkout.doit("cmake_opencl", "--arm_os=host")

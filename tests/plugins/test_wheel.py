@@ -88,7 +88,7 @@ def test_a_module_finds_the_runtimes_in_another_folder(tmp_path, ndk, system, ge
             project(demo C)
             add_library(engine SHARED engine.c)
             add_library(core MODULE core.c)
-            target_link_libraries(core engine ${Python_LIBRARY})
+            target_link_libraries(core engine)
         """,
         "engine.c": "int run(void) { return 0; }",
         "core.c": "int run(void); int PyInit__core(void) { return run(); }",

@@ -6,14 +6,17 @@ import zipfile
 import pytest
 
 from support.cli import need
+from support.http import Server
 from support.miniatures import commit_with_submodule, miniature, stand_in, use_mirror, with_profile
 from support.ndk import PREBUILT, make_ndk
-from support.sources import commit
+from support.sources import commit, zipped
 
 MODULE = "onnxruntime/capi/onnxruntime_pybind11_state.so"
+CONFIGURE = "cmake:android.armv8.clang.wheel"
 SITE = "lib/python3.12/site-packages"
 ABIS = {"armv8": ("aarch64-linux-android", "aarch64", 183), "armv7": ("arm-linux-androideabi", "arm", 40)}
 """Each with its triple, its word in the wheel's name and its ELF machine."""
+LIBRARIES = {"libre2.so": "re2_matches", "libpython3.12.so": "Py_IsInitialized", "libabsl_flags.so": "parse_flags"}
 
 
 @pytest.fixture(scope="module")
@@ -22,9 +25,16 @@ def ndk(tmp_path_factory):
 
 
 @pytest.fixture
-def remote(tmp_path):
+def server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def remote(tmp_path, server):
     need("git", "ninja")
     tree = miniature("onnxruntime", tmp_path / "remote")
+    (tree / "cmake/deps.txt").write_text(server.offer("date.zip", zipped({"date/date.h": ""})))
     commit_with_submodule(tree, "cmake/external/onnx", {"onnx.h": ""}, tag="v1.23.2")
     return tree
 
@@ -37,13 +47,15 @@ def recipe(tmp_path, remote, ndk):
     stand_in(checkout, "protoc", """echo '#define ONNX_PROTO "from protoc"'""")
     checkout.write({"doit-cross.local.toml": 'vars.prefix = "{root}/../termux/{abi}"\n'})
     for abi, (triple, _, _) in ABIS.items():
-        headers = ("include/python3.12/Python.h", "include/python3.12/pyconfig.h")
-        files = dict.fromkeys((*headers, f"{SITE}/numpy/_core/include/numpy/arrayobject.h"), "")
+        empty = ("bin/python3.12", "include/python3.12/pyconfig.h", f"{SITE}/numpy/_core/include/numpy/arrayobject.h")
+        files = dict.fromkeys(empty, "")
+        files["include/python3.12/Python.h"] = "int Py_IsInitialized(void);\n"
         files["include/re2.h"] = "int re2_matches(void);\n"
         checkout.write({f"../termux/{abi}/{name}": text for name, text in files.items()})
-        options = (f"--target={triple}24", "-shared", "-nostdlib", "-Wl,-soname,libre2.so", "-xc", "-")
-        argv = [ndk / PREBUILT / "bin/clang", *options, "-o", tmp_path / "termux" / abi / "lib/libre2.so"]
-        subprocess.run(argv, input=b"int re2_matches(void) { return 1; }", check=True)
+        for name, function in LIBRARIES.items():
+            options = (f"--target={triple}24", "-shared", "-nostdlib", f"-Wl,-soname,{name}", "-xc", "-")
+            argv = [ndk / PREBUILT / "bin/clang", *options, "-o", tmp_path / "termux" / abi / "lib" / name]
+            subprocess.run(argv, input=f"int {function}(void) {{ return 1; }}", text=True, check=True)
     return checkout
 
 
@@ -55,7 +67,7 @@ def packed(checkout, abi, name, version="1.23.2"):
         return wheel.read(name)
 
 
-def test_each_abi_gets_its_own_wheel_with_the_newest_code(recipe):
+def test_each_abi_gets_its_own_wheel_with_the_newest_code(recipe, server):
     words, tree = ("build_wheel", "--arm_abi=armv8,armv7"), "build/android.armv8.clang.wheel"
     recipe.doit(*words)
     for abi, (_, _, machine) in ABIS.items():
@@ -63,20 +75,33 @@ def test_each_abi_gets_its_own_wheel_with_the_newest_code(recipe):
         assert module[18] == machine
         assert all(part in module for part in (b"first edition", b"from protoc", b"/com.termux/files/usr/lib"))
         assert str(recipe.root.parent).encode() not in module
+        assert b"libpython3.12.so" in module and b"libabsl_flags.so" not in module
+        script = (recipe.root / "../termux" / abi / "bin/onnxruntime_test").read_text()
+        assert script.startswith("#!/data/data/com.termux/files/usr/bin/python3.12\n")
     assert recipe.doit(*words).ran == set()
 
     recipe.edit(f"{tree}/onnxruntime/python/session.py", "first", "later")
-    recipe.doit("build_wheel")
+    recipe.write({"../termux/armv8/bin/another": ""})
+    assert CONFIGURE in recipe.doit("build_wheel").ran
+    assert len(server.requests) == len(ABIS)
     assert b"later" in packed(recipe, "armv8", "onnxruntime/capi/session.py")
 
     recipe.edit(f"{tree}/onnxruntime/python/state.c", "first edition", "later edition")
-    recipe.doit("build_wheel")
+    assert CONFIGURE not in recipe.doit("build_wheel").ran
     assert b"later edition" in packed(recipe, "armv8", MODULE)
     assert b"first edition" in packed(recipe, "armv7", MODULE)
 
     (recipe.root / tree / MODULE).unlink()
-    recipe.doit("build_wheel")
+    assert CONFIGURE not in recipe.doit("build_wheel").ran
     assert b"later edition" in packed(recipe, "armv8", MODULE)
+
+
+def test_doctor_and_a_run_name_what_the_prefix_lacks(recipe):
+    for name in ("include/python3.12/Python.h", "lib/libpython3.12.so"):
+        (recipe.root / "../termux/armv8" / name).unlink()
+    output = recipe.doit("doctor", "build_wheel", code=2).output
+    assert "Python.h does not exist" in output and "libpython3.12.so does not exist" in output
+    assert "there is no Python.h" in recipe.doit("build_wheel", code=2).output
 
 
 def test_a_newer_release_is_reported_and_taken_on_request(recipe, remote):

@@ -4,7 +4,7 @@ import pytest
 
 from support.cli import need
 from support.miniatures import commit_with_submodule, miniature, published, stand_in, use_mirror, with_profile
-from support.ndk import make_ndk
+from support.ndk import describe_ndk, make_ndk
 from support.sources import commit, git, zipped
 
 PHONE = "android.armv8.clang"
@@ -54,12 +54,14 @@ def test_the_job_fetches_everything_builds_and_reports(openvino, ndk):
     for part in ("memory:", "cmake version", f"{binaries}/ov_core_unit_tests", "libinference_engine_java_api.so"):
         assert part in outcome.output
     assert "swordfish" not in outcome.output
-    assert outcome.steps[f"ninja:{PHONE}"]["figures"] == {"ccache_hits": 0, "ccache_misses": 4}
-    assert not any((openvino.root / name).exists() for name in ("bin", "temp"))
+    assert outcome.steps[f"ninja:{PHONE}"]["figures"] == {"ccache_hits": 0, "ccache_misses": 5}
+    assert not (openvino.root / "temp").exists()
+    assert [path.name for path in openvino.root.glob("bin/**/*.so")] == ["libformat_reader.so"]
     assert openvino.doit("build_arm").ran == set()
 
     openvino.doit("clean", f"ninja:{PHONE}")
-    assert openvino.doit("build_arm").steps[f"ninja:{PHONE}"]["figures"] == {"ccache_hits": 4, "ccache_misses": 0}
+    assert not list(openvino.root.glob("bin/**/*.so"))
+    assert openvino.doit("build_arm").steps[f"ninja:{PHONE}"]["figures"] == {"ccache_hits": 5, "ccache_misses": 0}
 
 
 def test_each_variant_publishes_its_own_and_newest_code(openvino, ndk):
@@ -75,6 +77,7 @@ def test_each_variant_publishes_its_own_and_newest_code(openvino, ndk):
     openvino.edit("src/core.c", "first edition", "later edition")
     openvino.doit("both")
     for variant in (PHONE, f"{PHONE}.profiling"):
+        assert "runtime/lib/libopenvino_arm_cpu_plugin.so" in published(openvino, variant)
         library = published(openvino, variant)["runtime/lib/libopenvino.so"]
         assert b"later edition" in library
         assert (b"with profiling" in library) == variant.endswith("profiling")
@@ -82,6 +85,13 @@ def test_each_variant_publishes_its_own_and_newest_code(openvino, ndk):
     openvino.write({"../openvino_contrib/modules/java_api/src/new.c": "int added_later(void) { return 1; }\n"})
     openvino.doit("publish")
     assert b"added_later" in published(openvino, PHONE)["runtime/lib/libinference_engine_java_api.so"]
+
+
+@pytest.mark.parametrize(("version", "code"), [("21.4.7075529", 0), ("22.1.7171670", 0), ("23.0.7599858", 2)])
+def test_doctor_refuses_an_ndk_that_cannot_build_the_arm_plugin(openvino, tmp_path, version, code):
+    ndk = describe_ndk(tmp_path / "ndk", version)
+    openvino.write({"doit-cross.local.toml": f'android = {{ ndk = "{ndk}", packages = [] }}'})
+    assert "22 or earlier" in openvino.doit("doctor", "build_arm", code=code).output
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,9 @@ def make_ndk(folder, version="27.1.12297006"):
         (programs / name).chmod(0o755)
     for name in ("ar", "ranlib", "strip", "objcopy", "readelf"):
         (programs / f"llvm-{name}").symlink_to(shutil.which(f"llvm-{name}"))
-    for triple, _ in TARGETS.values():
+    for triple, debian in TARGETS.values():
+        if int(version.partition(".")[0]) < 23:  # later NDKs have no GNU binutils
+            (programs / f"{triple}-ar").symlink_to(shutil.which(f"{debian}-ar"))
         runtime = folder / PREBUILT / "sysroot/usr/lib" / triple / "libc++_shared.so"
         runtime.parent.mkdir(parents=True)
         options = ("-g", "-shared", "-nostdlib", "-fPIC", "-Wl,--build-id=sha1,-soname,libc++_shared.so")

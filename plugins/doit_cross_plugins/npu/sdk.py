@@ -47,12 +47,11 @@ class Sdk:
                 "the API level": str(self.variant.api_level),
             },
             then=self._gather,
+            requires={self.root: f"set plugins.npu.sdk to the {self.layout.title} SDK's folder, or fetch it there"},
         )
 
     def _gather(self, services: Services) -> None:
         layout = self.layout
-        if not self.root.is_dir():
-            raise Unavailable(f"the {layout.title} SDK is not in {self.root}", "set plugins.npu.sdk, or fetch it there")
         self._required(self.include, layout.headers)
         libraries = self._required(self.lib, layout.libraries)
         libraries += [path for name in self._filled(layout.optional_libraries) for path in self.lib.glob(name)]

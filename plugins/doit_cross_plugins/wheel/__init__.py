@@ -75,6 +75,8 @@ class Wheel(Plugin):
     """Environment variables for the build back end."""
     install_prefix: str = ""
     """Where to install the wheel, as `--install_prefix` does."""
+    device_prefix: str = ""
+    """Where that prefix is on the target, for the `#!` lines of installed scripts. By default at the same path."""
 
     verbs = (Verb("build_wheel", "package", "pack a Python wheel into dist/"),)
 
@@ -84,6 +86,8 @@ class Wheel(Plugin):
                 raise ValueError(f'{key} must be a version such as "3.12"')
         if not re.fullmatch(r"[a-z0-9_.]*|.*\{.*\}.*", self.platform):
             raise ValueError("platform must be a tag such as manylinux_2_28_aarch64")
+        if self.device_prefix and not self.device_prefix.startswith(("/", "{")):
+            raise ValueError("device_prefix must be an absolute path")
         if self.made and "/" not in self.made:
             raise ValueError("made must name a folder of the wheel's own too, as in dist/*.whl")
         if self.made and self.files:
@@ -114,19 +118,22 @@ class Wheel(Plugin):
                 "set plugins.wheel.target_prefix to where the target's Python is, "
                 "or plugins.wheel.stable_abi if the modules use only the limited API",
             )
+        # Android's loader needs a module to name libpython, and in CMake 3 `Python::Module` does not bring it.
+        library = values["library"]
+        linked = (library,) if variant.os == "android" and isinstance(library, Path) else ()
         if variant.is_host:
-            action = checked_headers(name, include, _NO_HOST_HEADERS)
+            actions = [checked_headers(name, include, _NO_HOST_HEADERS)]
         elif self.target_prefix:
-            action = checked_headers(name, include, "check plugins.wheel.target_prefix and target_version")
+            remedy = "install the target's Python there, or check plugins.wheel.target_prefix and target_version"
+            actions = [checked_headers(name, include, remedy, () if self.stable_abi else linked)]
         else:
-            action = stable_abi_headers(name, host.python.include, include, _NO_HOST_HEADERS)
+            actions = [stable_abi_headers(name, host.python.include, include, _NO_HOST_HEADERS)]
         if self._links_to_stub(variant):
             stub = self._stub(variant, host)
             headers = include if self.target_prefix else host.python.include
             copies = (stub, stub.with_name(SONAME))
-            stub_action = stub_libpython(f"python_library:{variant.name}", headers, variant.abi, copies)
-            return Additions(defines=defines, link_flags=flags, actions=(action, stub_action))
-        return Additions(defines=defines, link_flags=flags, actions=(action,))
+            actions.append(stub_libpython(f"python_library:{variant.name}", headers, variant.abi, copies))
+        return Additions(defines=defines, link_flags=flags, link_libraries=linked, actions=tuple(actions))
 
     def package(self, variants: Sequence[Target], probed: Host | None) -> Sequence[Action]:
         host = probed or self._placeholder_host()
@@ -139,7 +146,7 @@ class Wheel(Plugin):
             if len(variants) > 1:
                 names = " and ".join(variant.name for variant in variants)
                 raise UsageError(f"one prefix cannot hold the wheels of {names}", "choose with --arm_os and --arm_abi")
-            actions.append(recipes[0].install_action(located(variants[0].root, prefix)))
+            actions.append(recipes[0].install_action(located(variants[0].root, prefix), self.device_prefix))
         return actions
 
     def _link_flags(self, variant: Target) -> tuple[str, ...]:

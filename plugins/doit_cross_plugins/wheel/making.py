@@ -46,22 +46,24 @@ class Recipe:
             then=self._finish,
         )
 
-    def install_action(self, prefix: Path) -> Action:
+    def install_action(self, prefix: Path, device_prefix: str) -> Action:
         def install(services: Packaging) -> None:
             from doit_cross_plugins.wheel.installing import install_wheel
 
             wheel = next(self._folder("finished").iterdir())
-            program = self.python.host.program if self.variant.is_host else prefix / "bin" / f"python{version}"
             files = install_wheel(services, wheel, prefix, version, program)
             write(receipt, b"".join(os.fsencode(_from_root(file, services.root)) + b"\n" for file in files))
             services.note(f"installed {wheel.name} into {prefix}")
 
         receipt, version = self._folder("installed.txt"), self.python.version
+        program = Path(device_prefix or prefix, "bin", f"python{version}")
+        if self.variant.is_host:
+            program = self.python.host.program
         return Action(
             name=f"install_wheel:{os.path.relpath(prefix, self.variant.root)}",
             inputs=(self._folder("finished"),),
             receipt=receipt,
-            facts={"the prefix": f"{prefix} {version}"},
+            facts={"the prefix": f"{prefix} {version}", "the scripts' Python": str(program)},
             then=install,
             after=(f"wheel:{self.variant.name}",),
         )

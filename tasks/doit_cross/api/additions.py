@@ -32,6 +32,8 @@ class Action(Struct, frozen=True, kw_only=True):
     """Like `then`, but called before the commands."""
     receipt: Path | None = None
     """A file that the action writes to list further outputs, one a line, whose names are not known when planning."""
+    requires: dict[Path, str] = {}
+    """Files and folders that must exist when the action starts, each with the remedy. `doctor` looks for them too."""
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -56,6 +58,8 @@ class Additions(Struct, frozen=True, kw_only=True):
     """A CMake build type that replaces Debug, or none at all, whoever chose that."""
     compile_flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
+    link_libraries: tuple[Path, ...] = ()
+    """Shared libraries that every program and library is linked to, if it uses any of their symbols."""
     actions: tuple[Action, ...] = ()
     """Actions that run after `fetch` and `gen_code`, and before CMake."""
     libraries: tuple[Path, ...] = ()

@@ -1,6 +1,7 @@
 """The settings that we add to a project without editing it. They are an initial cache, so any `-D` overrides them."""
 
 import re
+import shlex
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -89,6 +90,12 @@ def _project_include(build: Build, link_flags: tuple[str, ...]) -> str:
         lines.append(f"add_compile_options({quoted(f'$<$<COMPILE_LANGUAGE:C,CXX>:{_literal(_group(flags))}>')})")
     if link_flags:
         lines.append(f"add_link_options({quoted(_literal(_group(link_flags)))})")
+    if additions.link_libraries:
+        last = shlex.join(["-Wl,--push-state,--as-needed", *map(str, additions.link_libraries), "-Wl,--pop-state"])
+        lines.append(Path(__file__).with_name("link_last.cmake").read_text())
+        lines.append(
+            f'cmake_language(DEFER DIRECTORY "${{CMAKE_SOURCE_DIR}}" CALL doit_cross_link_last {quoted(last)})'
+        )
     if build.variant.os != "android":
         lines.append(Path(__file__).with_name("install_rpath.cmake").read_text())
         rpath = quoted(";".join(INSTALL_RPATH))

@@ -36,13 +36,16 @@ class Cmake(Section, frozen=True, kw_only=True):
     stale_outputs: tuple[str, ...] = ()
     """Globs for outputs whose inputs cannot be watched. They are made again whenever any source changes."""
     source_outputs: tuple[str, ...] = ()
-    """Files that the build writes into the source tree, and that doit-cross may remove to have them made afresh."""
+    """Files and folders that the build writes in the source tree, from which doit-cross may remove what was made."""
     relative_file_macro: bool = False
     """Make `__FILE__` relative too, so that a project that uses it builds the same bytes in any folder."""
     requires: tuple[str, ...] = ()
     """Programs that the project's build calls. doit-cross checks that they exist before it builds."""
     versions: dict[str, str] = {}
-    """The versions that `doctor` checks, such as `cmake = "3.28+"`. A key is a program, or a define that names one."""
+    """The versions that `doctor` checks, such as `cmake = "3.28+"`, or `ndk = "22-"` for r22 and earlier.
+
+    A key is `ndk`, a program, or a define that names a program.
+    """
 
     @property
     def preset_suffix(self) -> str:

@@ -1,5 +1,6 @@
 """The `doctor` verb: every tool, SDK and device that the configuration needs, each with its remedy."""
 
+import contextlib
 import json
 import re
 import socket
@@ -16,6 +17,7 @@ from doit_cross.explain.system import system_information
 from doit_cross.model.advice import install_advice
 from doit_cross.model.errors import CrossError, UsageError
 from doit_cross.observe.watcher import HostTools
+from doit_cross.plan.sources import prepared_paths
 from doit_cross.reports.text import counted
 from doit_cross.state.machine import ThisMachine
 from doit_cross.state.session import Session
@@ -46,6 +48,7 @@ def doctor(
         "Tools": _tools(machine, settings, builds),
         "Versions": (check for build in builds for check in _versions(machine, build)),
         "Toolchains": (check for build in builds for check in _toolchain(machine, build)),
+        "Plugins": (check for build in builds for check in _required_files(build)),
         "Servers": _servers(builds),
         "Devices": (check for suite in suites for check in _devices(session, machine, suite)),
         "Caching": _watcher(session),
@@ -107,23 +110,35 @@ def _program(machine: Machine, name: str, remedy: str, *, ask_version: bool = Tr
 
 
 def _versions(machine: Machine, build: Build) -> Iterator[Check]:
-    """Check `cmake.versions`. A version matches all that start with it, and with a `+` all later ones too."""
+    """Check `cmake.versions`. What is missing altogether is listed with the tools or the toolchains."""
     defines = build.additions.defines | build.settings.cmake.defines
     for name, wanted in build.settings.cmake.versions.items():
-        if not (path := machine.which(defines.get(name, name))):
-            continue  # a missing program is listed with the tools
-        try:
-            found = re.search(r"\d+(\.\d+)+", machine.output([str(path), "--version"]))
-        except CrossError:
-            found = None
-        version, floor = ([*map(int, re.findall(r"\d+", text))] for text in (found[0] if found else "", wanted))
-        needed = wanted.replace("+", " or later")
-        if version[: len(floor)] == floor or (wanted.endswith("+") and version > floor):
-            yield Check("ok", f"{path} is {needed}")
-        else:
-            problem = f"{path} is version {found[0] if found else 'unknown'}, and the project needs {needed}"
+        if name == "ndk":
+            with contextlib.suppress(CrossError):
+                if (ndk := toolchain_for(build, machine).description).startswith("NDK"):
+                    yield _version("the NDK", ndk, wanted, "android.ndk")
+        elif path := machine.which(defines.get(name, name)):
+            try:
+                text = machine.output([str(path), "--version"])
+            except CrossError:
+                text = ""
             setting = f"the setting behind {name}, such as plugins.wheel.host_python" if name in defines else "PATH"
-            yield Check("missing", problem, f"install that version, and choose it with {setting}")
+            yield _version(str(path), text, wanted, setting)
+
+
+def _version(what: str, text: str, wanted: str, setting: str) -> Check:
+    """A version matches all that start with it. With a `+` all later ones match too, and with a `-` all earlier."""
+    found = re.search(r"\d+(\.\d+)+", text)
+    version, limit = ([*map(int, re.findall(r"\d+", each))] for each in (found[0] if found else "", wanted))
+    needed, fits = wanted, version[: len(limit)] == limit
+    if wanted.endswith("+"):
+        needed, fits = f"{wanted[:-1]} or later", fits or version > limit
+    elif wanted.endswith("-"):
+        needed, fits = f"{wanted[:-1]} or earlier", fits or [] < version < limit
+    if fits:
+        return Check("ok", f"{what} is {needed}")
+    problem = f"{what} is version {found[0] if found else 'unknown'}, and the project needs {needed}"
+    return Check("missing", problem, f"install that version, and choose it with {setting}")
 
 
 def _toolchain(machine: Machine, build: Build) -> Iterator[Check]:
@@ -159,6 +174,17 @@ def _toolchain(machine: Machine, build: Build) -> Iterator[Check]:
     if not compilers:
         chooser = defines.get("CMAKE_TOOLCHAIN_FILE", "the project")
         yield Check("ok", f"{build.name}: {toolchain.description or f'{chooser} chooses the compiler'}")
+
+
+def _required_files(build: Build) -> Iterator[Check]:
+    """Check the files that plugins need, except those that an earlier step may still make."""
+    prepared = prepared_paths(build)
+    for action in build.additions.actions:
+        for path, remedy in action.requires.items():
+            if path.exists():
+                yield Check("ok", f"{build.name}: {display_path(path, build.root)}")
+            elif not any(is_within(path, each) for each in prepared):
+                yield Check("missing", f"{build.name}: {display_path(path, build.root)} does not exist", remedy)
 
 
 def _is_fetched(build: Build, path: str) -> bool:

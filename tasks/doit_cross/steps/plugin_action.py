@@ -6,7 +6,7 @@ from pathlib import Path
 
 from doit_cross.api import Action, Services
 from doit_cross.model.command import Command
-from doit_cross.model.errors import Failed
+from doit_cross.model.errors import Failed, Unavailable
 from doit_cross.state.signature import Signature
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import Step
@@ -23,6 +23,8 @@ class ActionStep(Step, frozen=True, kw_only=True):
 
     def add_inputs(self, signature: Signature, context: StepContext) -> None:
         signature.files(self.action.inputs)
+        for path in self.action.requires:
+            signature.value(f"whether {display_path(path, context.root)} exists", path.exists())
         signature.commands(self.action.commands)
         for name, value in self.action.facts.items():
             signature.value(name, value)
@@ -50,6 +52,9 @@ def outputs_of(action: Action, root: Path) -> Sequence[Path]:
 
 def run_action(action: Action, context: StepContext, services: Services, launcher: Command | None = None) -> None:
     """Run an action's callbacks and commands, record what they wrote, and check that every output exists."""
+    for path, remedy in action.requires.items():
+        if not path.exists():
+            raise Unavailable(f"there is no {path.name} in {path.parent}", remedy)
     for output in action.outputs:
         output.parent.mkdir(parents=True, exist_ok=True)
     with context.made_files().recording(lambda: outputs_of(action, context.root)):

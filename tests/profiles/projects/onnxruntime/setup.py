@@ -9,6 +9,7 @@ setup(
     version=Path("VERSION_NUMBER").read_text().strip(),
     packages=["onnxruntime", "onnxruntime.capi"],
     package_data={"onnxruntime.capi": ["*.so"]},
+    entry_points={"console_scripts": ["onnxruntime_test = onnxruntime.capi.session:main"]},
 )
 
 # Trap: it writes a file among its own inputs.

@@ -9,6 +9,9 @@ endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${OUTPUT_ROOT}/bin/${CMAKE_SYSTEM_PROCESSOR}/${CMAKE_BUILD_TYPE})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lib)
 
+# Trap: to name the distribution, it follows every link in /etc, and /etc/mtab leads into /proc.
+execute_process(COMMAND find -L /etc/ -maxdepth 1 -type f -name *-release OUTPUT_QUIET ERROR_QUIET)
+
 # Trap: configuring downloads into the source tree.
 set(temp ${CMAKE_SOURCE_DIR}/temp)
 if(DEFINED ENV{DL_SDK_TEMP})
@@ -19,14 +22,15 @@ if(NOT EXISTS ${temp}/protoc)
 endif()
 
 # Trap: sources are globbed, in the other repository too.
-function(ie_library name)
+function(ie_library name kind)
   file(GLOB_RECURSE sources src/*.c)
-  add_library(${name} SHARED ${sources})
+  add_library(${name} ${kind} ${sources})
   install(TARGETS ${name} DESTINATION runtime/lib)
 endfunction()
 
 include_directories(thirdparty/xbyak)
-ie_library(openvino)
+ie_library(openvino SHARED)
+add_subdirectory(samples)
 
 file(GLOB modules ${IE_EXTRA_MODULES}/*)
 foreach(module ${modules})

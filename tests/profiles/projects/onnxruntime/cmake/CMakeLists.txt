@@ -1,17 +1,28 @@
 # A miniature with the names, the layout and the traps of ONNX Runtime's tree.
 # Trap: CMake's source folder is this one, and its build folder the one above, among the sources.
-cmake_minimum_required(VERSION 3.13)
+cmake_minimum_required(VERSION 3.14)
 project(onnxruntime C)
 set(sources ${CMAKE_SOURCE_DIR}/../onnxruntime)
 
+# Trap: configuring downloads the dependencies, into the source tree.
+include(FetchContent)
+file(STRINGS deps.txt url)
+FetchContent_Declare(date URL ${url})
+FetchContent_MakeAvailable(date)
+
+# Trap: it lists folders of the prefix that the wheel is installed into.
+file(GLOB programs ${Python_INCLUDE_DIR}/../../bin/* ${Python_NumPy_INCLUDE_DIR}/../../../*)
+
 find_library(RE2 re2 REQUIRED)
+find_library(ABSL absl_flags REQUIRED)  # Trap: one of many that the module does not use.
 add_custom_command(OUTPUT onnx.pb.h COMMAND ${ONNX_CUSTOM_PROTOC_EXECUTABLE} > onnx.pb.h)
 
 add_library(onnxruntime_pybind11_state MODULE ${sources}/python/state.c onnx.pb.h)
 set_target_properties(onnxruntime_pybind11_state PROPERTIES PREFIX "")
 target_include_directories(onnxruntime_pybind11_state PRIVATE
-                           ${CMAKE_BINARY_DIR} external/onnx ${Python_INCLUDE_DIR} ${Python_NumPy_INCLUDE_DIR})
-target_link_libraries(onnxruntime_pybind11_state ${RE2})
+                           ${CMAKE_BINARY_DIR} external/onnx ${date_SOURCE_DIR}
+                           ${Python_INCLUDE_DIR} ${Python_NumPy_INCLUDE_DIR})
+target_link_libraries(onnxruntime_pybind11_state ${RE2} ${ABSL})
 string(APPEND CMAKE_C_FLAGS " -Wall -Werror")
 
 # Trap: linking the module stages the package, so an edit to its Python alone is not copied, and a copy is never

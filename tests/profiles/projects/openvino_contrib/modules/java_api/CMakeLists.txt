@@ -1,1 +1,1 @@
-ie_library(inference_engine_java_api)
+ie_library(inference_engine_java_api SHARED)
