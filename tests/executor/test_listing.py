@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from doit_cross.cmake.ctest import _entry
+from support.cli import Checkout
 from support.ndk import make_ndk
 from support.probes import VARIANT, probes
 
@@ -76,3 +77,78 @@ def test_a_case_that_cmake_starts_through_its_script_runs_directly(executor, wor
     options = [word for name, value in defines.items() for word in ("-D", f"TEST_{name}={value}")]
     entry = _entry({"name": "A.b", "command": ["/cmake", *options, "-P", "/Modules/GoogleTest/LaunchTest.cmake"]})
     assert entry.command == (*words, "/b/t", "--gtest_filter=A.b", "--gtest_also_run_disabled_tests", "-x", "y=1")
+
+
+# As Catch2 does, it has the program write its list to a file with a new name, and as gtest does, it does not wait long.
+DISCOVER = """
+    string(RANDOM name)
+    execute_process(COMMAND ${WRAPPER} ${PROGRAM} ${OUT}.${name} RESULT_VARIABLE code TIMEOUT ${SECONDS})
+    if(NOT code EQUAL 0)
+      message(FATAL_ERROR "cannot list: ${code}")
+    endif()
+    file(STRINGS ${OUT}.${name} cases)
+    file(REMOVE ${OUT}.${name})
+    file(WRITE ${OUT} "")
+    foreach(case IN LISTS cases)
+      file(APPEND ${OUT} "add_test(${PREFIX}${case} ${PROGRAM})\\n")
+    endforeach()
+"""
+LISTS_TO_A_FILE = """
+    #include <stdio.h>
+    int main(int argc, char **argv) {
+      char name[99] = "";
+      if (argc > 1 && fscanf(fopen(NAMES, "r"), "%98s", name)) fputs(name, fopen(argv[1], "w"));
+    }
+"""
+BEFORE_AND_AFTER = """
+    add_executable(cases cases.c)
+    target_compile_definitions(cases PRIVATE NAMES="${CMAKE_SOURCE_DIR}/names.txt")
+    set(script ${CMAKE_SOURCE_DIR}/discover.cmake)
+    if(AFTER_LINK)
+      add_custom_command(TARGET cases POST_BUILD BYPRODUCTS linked.cmake COMMAND ${CMAKE_COMMAND} -DPREFIX=linked.
+                         -DSECONDS=${AFTER_LINK} -DPROGRAM=$<TARGET_FILE:cases> -DOUT=${CMAKE_BINARY_DIR}/linked.cmake
+                         -P ${script})
+      set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_BINARY_DIR}/linked.cmake)
+    endif()
+    file(GENERATE OUTPUT ask.cmake CONTENT "
+      set(PROGRAM $<TARGET_FILE:cases>)
+      set(WRAPPER ${WRAPPER})
+      set(PREFIX asked.)
+      set(SECONDS ${SECONDS})
+      set(OUT ${CMAKE_BINARY_DIR}/asked.cmake)
+      include(${script})
+      include(${CMAKE_BINARY_DIR}/asked.cmake)")
+    set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_BINARY_DIR}/ask.cmake)
+"""
+
+
+def discovering(tmp_path, defines):
+    files = {
+        "CMakeLists.txt": f"cmake_minimum_required(VERSION 3.20)\nproject(p C)\nenable_testing()\n{BEFORE_AND_AFTER}",
+        "cases.c": LISTS_TO_A_FILE,
+        "discover.cmake": DISCOVER,
+        "names.txt": "adds",
+        "doit-cross.toml": f'android.ndk = "{make_ndk(tmp_path / "ndk")}"\ncmake.defines = {{ {defines} }}',
+    }
+    return Checkout(tmp_path / "p", files)
+
+
+def test_discovery_before_the_tests_needs_no_device_to_build_and_gets_time_to_reach_one(tmp_path, phone):
+    checkout = discovering(tmp_path, 'SECONDS = "0.001"')
+    checkout.doit("build_single", "--arm_os=android", "--device=adb:absent", "--test_name=asked.adds")
+    assert checkout.doit("test_arm", "--arm_os=android", f"--device={phone.spec}").verdicts == {"asked.adds": "passed"}
+
+
+def test_a_list_that_holds_a_secret_is_kept_outside_the_state_folder(tmp_path):
+    tests = """
+        probe(given say "--token=$ENV{API_TOKEN}")
+        probe(written WITH ENVIRONMENT DB_PASSWORD=made-up-password)
+        target_compile_definitions(probe PRIVATE TOKEN="$ENV{API_TOKEN}")
+    """
+    checkout, env = probes(tmp_path, tests), {"API_TOKEN": "made-up-token"}
+    assert set(checkout.doit("test_arm", env=env).verdicts.values()) == {"passed"}
+    assert [
+        path for path in tmp_path.glob(".doit-cross/**/*") if path.is_file() and b"made-up" in path.read_bytes()
+    ] == []
+    assert "would run" not in checkout.doit("why", "test_arm", env=env).output
+    assert checkout.doit("test_arm", env=env).ran == set()

@@ -3,27 +3,29 @@
 CTest is watched, and its answer is cached until something changes that it, or a program that it asked, used.
 """
 
-import hashlib
+import contextlib
 import itertools
 import os
 import re
-import shlex
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
 from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.ctest_lister import CTestLister
 from doit_cross.cmake.defaults import EMULATOR_FILE, quoted
-from doit_cross.cmake.discovery_hook import discovery_hook
+from doit_cross.cmake.discovery_hook import WITHOUT_DISCOVERY, discovery_hook, find_discovery, needs_launcher
 from doit_cross.config.resolved import Build
+from doit_cross.model.errors import Failed
 from doit_cross.observe.footprint import View
 from doit_cross.state.session import Session
-from doit_cross.state.store import file_name
+from doit_cross.state.store import Store, file_name
 from doit_cross.system.files import read_or_empty, remove, write_atomically
 from doit_cross.system.locks import locked
+from doit_cross.system.secrets import is_secret_variable, redact
 
 KIND = "ctest"
 _LIST = "CTestTestfile.cmake"
@@ -67,15 +69,19 @@ foreach(when PRE POST)
   unset(CTEST_CUSTOM_${when}_TEST)
 endforeach()
 """
-# This replaces the emulator while CTest lists a program's cases. It prints the device's answer, or saves the command.
-_EMULATOR_STUB = r"""#!/bin/sh
-name=%s/$(printf '%%s\0' "$PWD" "$@" | cksum | tr ' ' -)
-[ -f "$name.answer" ] && exec cat "$name.answer"
-printf '%%s\0' "$PWD" "$@" >"$name.question"
-"""
+T = TypeVar("T")
 
-Ask = Callable[[str, list[str]], bytes]
-"""A function that runs a command in a working folder on a device, and returns what it printed."""
+
+class ProgramLauncher(Protocol):
+    """What runs the target programs that CTest starts on a device."""
+
+    identity: str
+
+    def has_device(self, identity: str) -> bool: ...
+
+    def patiently(self, run_tool: Callable[[], T]) -> T: ...
+
+    def serving(self) -> AbstractContextManager[dict[str, str]]: ...
 
 
 class CTestEntry(Struct, frozen=True):
@@ -100,16 +106,23 @@ class CTestListing(Struct, frozen=True, kw_only=True):
     post_test: list[str] = []
     unasked: list[str] = []
     """Programs whose cases are missing, because only a device can list them."""
-    answers: list[tuple[list[str], str]] = []
-    """Each working folder and command that a device ran for the list, with a digest of what it printed."""
+    needs_launcher: bool = False
+    """Whether it was made without the launcher, though CTest might have started a target program."""
+    device: str = ""
+    """The identity of the device on which programs listed their cases."""
     inputs: dict[str, str] | None = None
     """The files and variables behind the list. None if they could not be watched."""
 
 
 def load_test_listing(session: Session, build: Build) -> CTestListing | None:
     """Return the stored list of this build folder's tests, which may be out of date."""
-    cached = session.store.read(KIND, build.name, CTestListing)
-    return cached if cached and cached.folder == str(build.folder) else None
+    stored = (store.read(KIND, build.name, CTestListing) for store in _stores(session, build))
+    return next((each for each in stored if each and each.folder == str(build.folder)), None)
+
+
+def forget_test_listing(session: Session, build: Build) -> None:
+    for store in _stores(session, build):
+        store.remove(KIND, build.name)
 
 
 def listing_changes(session: Session, listing: CTestListing) -> list[str]:
@@ -119,62 +132,82 @@ def listing_changes(session: Session, listing: CTestListing) -> list[str]:
     return View.of_clean_run(session).changes(listing.inputs)
 
 
-def list_tests(session: Session, build: Build, codemodel: CodeModel, ask: Ask | None = None) -> CTestListing:
-    """Return the build's tests. Without `ask`, cases that only a device can list may be missing or out of date."""
+def list_tests(
+    session: Session, build: Build, codemodel: CodeModel, launcher: ProgramLauncher | None = None
+) -> CTestListing:
+    """Return the build's tests. Without a launcher, cases that only a device can list may be missing."""
     cached = load_test_listing(session, build)
-    if cached and not listing_changes(session, cached) and not (ask and _needs_device_again(cached, ask)):
+    if cached and not listing_changes(session, cached) and not (launcher and _needs_device_again(cached, launcher)):
         return cached
     scratch = session.state / "work" / file_name(f"ctest.{build.name}")
     with locked(Path(f"{scratch}.lock")):
         try:
-            return _list_anew(CTestLister(session, build, codemodel, scratch), ask)
+            listing = _list_anew(CTestLister(session, build, codemodel, scratch), launcher)
         finally:
             remove(scratch)
+        in_state, in_build = _stores(session, build)
+        chosen, other = (in_build, in_state) if _holds_secret(listing) else (in_state, in_build)
+        other.remove(KIND, build.name)
+        chosen.write(KIND, build.name, listing, only_here=True)
+    return listing
 
 
-def _needs_device_again(cached: CTestListing, ask: Ask) -> bool:
-    """Return whether a device's answers are missing or changed. `ask` caches them by their inputs, so this is cheap."""
-    return bool(cached.unasked) or any(_digest(ask(cwd, argv)) != digest for (cwd, *argv), digest in cached.answers)
+def _stores(session: Session, build: Build) -> tuple[Store, Store]:
+    """Return the usual store, and that for a list with a secret. CI saves the state, and the build has it anyway."""
+    in_build = Store(build.folder / "CMakeFiles/doit-cross", session.console.note, read_only=session.read_only)
+    return session.store, in_build
 
 
-def _list_anew(ctest: CTestLister, ask: Ask | None) -> CTestListing:
-    session, build, answers = ctest.session, ctest.build, []
-    _prepare(ctest.scratch, build, ctest.codemodel)
+def _holds_secret(listing: CTestListing) -> bool:
+    texts = [*listing.emulator, *listing.pre_test, *listing.post_test]
+    for entry in listing.entries:
+        texts += (entry.name, *entry.command)
+        for value in entry.properties.values():
+            texts += map(str, value if isinstance(value, list) else [value])
+    text = "\n".join(texts)
+    return redact(text) != text or any(map(is_secret_variable, set(re.findall(r"(?m)^(\w+)=.", text))))
+
+
+def _needs_device_again(cached: CTestListing, launcher: ProgramLauncher) -> bool:
+    return cached.needs_launcher or bool(cached.device and not launcher.has_device(cached.device))
+
+
+def _list_anew(ctest: CTestLister, launcher: ProgramLauncher | None) -> CTestListing:
+    build, codemodel = ctest.build, ctest.codemodel
     settings = [f"{build.folder}/{name}" for name in (*_CUSTOM, _DASHBOARD, EMULATOR_FILE)]
-    tests, questions = ctest.list_tests(settings)
-    if questions and ask:
-        for path, (cwd, *argv) in questions.items():
-            path.with_suffix(".answer").write_bytes(answer := ask(cwd, argv))
-            answers.append(([cwd, *argv], _digest(answer)))
-        tests, questions = ctest.list_tests(settings)
+    discovery = find_discovery(codemodel) if needs_launcher(build) else None
+
+    def run(hook: str, serving: AbstractContextManager[dict[str, str]] | None = None) -> Any:
+        _prepare(ctest.scratch, build, hook)
+        with serving or contextlib.nullcontext({}) as variables:
+            return ctest.list_tests([*settings, *(discovery.files if discovery and not launcher else ())], variables)
+
+    if not discovery:
+        tests = run("")
+    elif launcher:
+        tests = launcher.patiently(lambda: run(discovery_hook(codemodel), launcher.serving()))
+    else:
+        try:
+            tests = run(WITHOUT_DISCOVERY if discovery.programs else "")
+        except Failed:  # it has started a program after all; any other fault shows again with the launcher
+            tests = run(WITHOUT_DISCOVERY)
     timeout = re.search(r"(?m)^TimeOut: *([0-9]+)", _text(build.folder / _DASHBOARD))
-    listing = CTestListing(
+    return CTestListing(
         folder=str(build.folder),
         entries=[_entry(test) for test in tests],
         emulator=tuple(filter(None, _text(build.folder / EMULATOR_FILE).split(";"))),
         timeout=float(timeout[1]) if timeout else None,
         pre_test=list(filter(None, _text(ctest.scratch / "PRE").splitlines())),
         post_test=list(filter(None, _text(ctest.scratch / "POST").splitlines())),
-        unasked=[question[1] for question in questions.values()],
-        answers=answers,
+        unasked=discovery.programs if discovery and not launcher else [],
+        needs_launcher=bool(discovery and not launcher),
+        device=launcher.identity if launcher else "",
         inputs=ctest.inputs,
     )
-    session.store.write(KIND, build.name, listing, only_here=True)
-    return listing
 
 
-def _digest(answer: bytes) -> str:
-    return hashlib.sha256(answer).hexdigest()
-
-
-def _prepare(scratch: Path, build: Build, codemodel: CodeModel) -> None:
+def _prepare(scratch: Path, build: Build, hook: str) -> None:
     remove(scratch)
-    hook = ""
-    if not (build.variant.is_host or _text(build.folder / EMULATOR_FILE)):
-        stub = scratch / "stand-in"
-        write_atomically(stub, os.fsencode(_EMULATOR_STUB % shlex.quote(str(scratch))))
-        stub.chmod(0o755)
-        hook = discovery_hook(codemodel, str(stub))
     write_atomically(scratch / _LIST, os.fsencode(hook + _WRAPPER))
     if custom := next(filter(Path.exists, (build.folder / name for name in _CUSTOM)), None):
         write_atomically(scratch / _CUSTOM[0], os.fsencode(f"include({quoted(str(custom))}){_WITHOUT_HOOKS}"))

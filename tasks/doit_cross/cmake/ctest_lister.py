@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from doit_cross.observe.logs import LogReader
 from doit_cross.observe.watcher import Watcher
 from doit_cross.state.ownership import remove_if_ours
 from doit_cross.state.session import Session
-from doit_cross.system.files import display_path, is_within, remove
+from doit_cross.system.files import display_path, is_within
 from doit_cross.system.processes import Captured, capture
 
 _CASE_LISTS = "ctest-case-lists"
@@ -34,27 +34,22 @@ class CTestLister:
         self.inputs: dict[str, str] | None = None
         """The state of what the last run used, or None if it could not be watched."""
 
-    def list_tests(self, settings: Iterable[str]) -> tuple[Any, dict[Path, list[str]]]:
-        """Return the tests, and the discovery commands that only a device can run. `settings` are inputs too."""
-        answer = self._run(settings)
+    def list_tests(self, settings: Iterable[str], variables: Mapping[str, str]) -> Any:
+        """Return the tests. `settings` are inputs too, and `variables` are added to CTest's environment."""
+        answer = self._run(settings, variables)
         if answer.code or not (start := re.search(r"(?m)^\{\s*\"backtraceGraph", answer.out)):
             said = (answer.err or answer.out).strip()[-2000:]
             raise Failed(f"CTest cannot list the tests: {said}", f"try ctest -N in {self.build.folder}")
-        questions = {
-            path: os.fsdecode(path.read_bytes()).split("\0")[:-1] for path in sorted(self.scratch.glob("*.question"))
-        }
-        return json.loads(answer.out[start.start() :])["tests"], questions
+        return json.loads(answer.out[start.start() :])["tests"]
 
-    def _run(self, settings: Iterable[str]) -> Captured:
+    def _run(self, settings: Iterable[str], variables: Mapping[str, str]) -> Captured:
         session, watcher = self.session, Watcher(self.session, f"ctest.{self.build.name}", self.build.folder)
         self._drop_case_lists()
-        for each in self.scratch.glob("*.question"):
-            remove(each)
         env = dict.fromkeys(filter(WITHHELD.fullmatch, os.environ)) | {"DOIT_CROSS_BUILD": str(self.build.folder)}
         argv = [self.codemodel.tools.get("CMAKE_CTEST_COMMAND", "ctest"), "--show-only=json-v1"]
         with watcher.watching({}) as launcher:
             began = time.time_ns()
-            answer = capture(argv, cwd=self.scratch, env=env | launcher.env)
+            answer = capture(argv, cwd=self.scratch, env={**env, **launcher.env, **variables})
             reader = LogReader(watcher, View.of_clean_run(session))
             job = next(reader.jobs(), None)
             watcher.clear()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from doit_cross.cmake.codemodel import generated_files, load_codemodel, require_codemodel
-from doit_cross.cmake.ctest import CTestListing, list_tests, load_test_listing
+from doit_cross.cmake.ctest import list_tests, load_test_listing
 from doit_cross.cmake.source_outputs import own_sources
 from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Device, Meter
@@ -22,6 +22,7 @@ from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.selection import selected_groups
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
+from doit_cross.executor.discovery.tool_launcher import ToolLauncher
 from doit_cross.executor.outcome import Outcome, cached_outcome, not_run, result_of
 from doit_cross.executor.turn_plan import TurnPlan
 from doit_cross.model.errors import Cancelled, CrossError, Failed, Unavailable
@@ -97,8 +98,8 @@ class SuiteRun:
         """Return the build's tests. Programs that list their own cases are run on a device."""
         build = self.suite.build
         codemodel = require_codemodel(self.session.store, build.name)
-        bare = TestList(build, codemodel, CTestListing())
-        listing = list_tests(self.session, build, codemodel, lambda cwd, argv: self._ask(bare, cwd, argv))
+        launcher = ToolLauncher(self.session, self.suite, self.devices, self.meter)
+        listing = list_tests(self.session, build, codemodel, launcher)
         return TestList(build, codemodel, listing)
 
     def select(self, test_list: TestList) -> list[TestGroup]:
@@ -300,18 +301,6 @@ class SuiteRun:
             run = DeviceCommandRun(self.session, self.suite, is_cached=False)
             run.start(test_list, [TestGroup.alone(hook)])
             run.finish()
-
-    def _ask(self, test_list: TestList, cwd: str, argv: list[str]) -> bytes:
-        """Run a program on a device to list its cases. The output is cached in the same way as a pass."""
-        name = f"{test_list.target_of.get(argv[0], argv[0])} {' '.join(argv[1:])}"
-        listing = DeviceCommandRun(self.session, self.suite)
-        group = TestGroup.alone(
-            replace(test_list.command(name, argv, cwd), is_script=argv[0] not in test_list.target_of)
-        )
-        listing.start(test_list, [group])
-        listing.finish()
-        self.count_bytes(listing.take_bytes())
-        return (self.session.root / listing.outcomes[name].result.log).read_bytes()
 
 
 class DeviceCommandRun(SuiteRun):

@@ -73,7 +73,7 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
 
     def forget(self, context: StepContext) -> None:
         forget_passes(context.session.store, self.suite.build.name)
-        context.session.store.remove(ctest.KIND, self.suite.build.name)
+        ctest.forget_test_listing(context.session, self.suite.build)
 
     def _run(self, context: StepContext) -> SuiteRun:
         return context.session.service(SuiteRuns).of(self.suite, self.targets)
