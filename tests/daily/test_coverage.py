@@ -6,6 +6,8 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
+from doit_cross.api import Target
+from doit_cross_plugins.coverage import Coverage
 from support.cli import Checkout, need
 
 FILES = {
@@ -13,6 +15,8 @@ FILES = {
         cmake_minimum_required(VERSION 3.20)
         project(signs C)
         enable_testing()
+        configure_file(unused.c generated/unused.c COPYONLY)
+        add_library(generated STATIC ${CMAKE_BINARY_DIR}/generated/unused.c)
         add_library(sign SHARED sign.c)
         add_library(unused STATIC unused.c)
         add_executable(check tests/check.c)
@@ -106,3 +110,28 @@ def test_no_counts_are_an_error(tmp_path):
     project = Checkout(tmp_path / "project", FILES | {"tests/check.c": "#include <unistd.h>\nint main() { _exit(0); }"})
     assert "no test of armlinux.armv8.gcc.coverage wrote any counts" in project.doit("coverage", code=2).output
     assert not (project.root / "build/coverage").exists()
+
+
+def test_a_library_whose_destructors_never_run_counts_each_line_once_with_androids_flags(tmp_path):
+    """bionic runs a library's destructors only at dlclose. Here a linker script drops them, or leaves them."""
+    need("clang", "clang++", "llvm-cov")
+    folders = dict.fromkeys(("root", "source", "build", "dist"), tmp_path)
+    flags = Coverage().plan(Target(os="android", abi="armv8", lang="clang", **folders), None).compile_flags
+    (tmp_path / "a.c").write_text("int a(void) {\n  return 0;\n}\n")
+    (tmp_path / "b.cc").write_text("#include <cstdlib>\nstatic struct B {\n  ~B() { std::rand(); }\n} b;\n")
+    (tmp_path / "main.c").write_text("int a(void); int main(void) { return a(); }")
+    (tmp_path / "drop.ld").write_text("SECTIONS { /DISCARD/ : { *(.fini_array*) } } INSERT BEFORE .init")
+
+    def run(*argv):
+        return subprocess.run(argv, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+
+    run("clang", *flags, "-fPIC", "-std=c89", "-pedantic", "-Wall", "-Wextra", "-Werror", "-c", "a.c")
+    run("clang++", *flags, "-fPIC", "-c", "b.cc")
+    for script in (["-Wl,-T,drop.ld"], []):
+        run("clang++", "--coverage", "-shared", "a.o", "b.o", *script, "-o", "liba.so")
+        run("clang", "main.c", tmp_path / "liba.so")
+        run("./a.out")
+        report = run("llvm-cov", "gcov", "--stdout", "a.gcda", "b.gcda")
+        assert re.findall(r"(?m)^ *(\S+): *\d+: +(?:return 0|~B)", report) == ["1", "1"]
+        for path in tmp_path.glob("*.gcda"):
+            path.unlink()

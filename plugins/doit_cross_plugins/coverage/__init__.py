@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from doit_cross.api import RESULTS, Additions, Finishing, Plugin, Target, Verb
 
@@ -25,7 +26,13 @@ class Coverage(Plugin):
         # The runtime puts each object's counts at that object's whole path below GCOV_PREFIX.
         env = {"GCOV_PREFIX": RESULTS, "GCOV_PREFIX_STRIP": "0"}
         true_paths = f"-fdebug-prefix-map={variant.root}/={variant.root}/"  # clang takes the sources' names from there
-        return Additions(compile_flags=("--coverage", true_paths), link_flags=("--coverage",), env=env)
+        dump = ("-include", str(Path(__file__).with_name("dump_at_exit.h"))) if variant.os == "android" else ()
+        return Additions(
+            compile_flags=("--coverage", true_paths, *dump),
+            clang_flags=("-fdebug-compilation-dir", "/"),  # or it names a source in the build folder from there
+            link_flags=("--coverage",),
+            env=env,
+        )
 
     def finish(self, variants: Sequence[Target], probed: None, services: Finishing) -> None:
         from doit_cross_plugins.coverage.report import write_reports

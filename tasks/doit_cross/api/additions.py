@@ -57,6 +57,8 @@ class Additions(Struct, frozen=True, kw_only=True):
     build_type: str = ""
     """A CMake build type that replaces Debug, or none at all, whoever chose that."""
     compile_flags: tuple[str, ...] = ()
+    clang_flags: tuple[str, ...] = ()
+    """Further compile flags, for when the compiler that CMake finds is clang."""
     link_flags: tuple[str, ...] = ()
     link_libraries: tuple[Path, ...] = ()
     """Shared libraries that every program and library is linked to, if it uses any of their symbols."""

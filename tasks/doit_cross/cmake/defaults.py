@@ -42,8 +42,8 @@ def default_files(
     if emulator and shutil.which(emulator[0]):
         values["CMAKE_CROSSCOMPILING_EMULATOR"] = ";".join(emulator)
     elif not build.variant.is_host:
-        # The build cannot run a program to list its cases, so a device does that when the tests are listed.
-        values["CMAKE_GTEST_DISCOVER_TESTS_DISCOVERY_MODE"] = "PRE_TEST"
+        # Only a device can list a program's cases. If that waits for the tests, a build needs none.
+        values |= {f"CMAKE_{framework}_DISCOVER_TESTS_DISCOVERY_MODE": "PRE_TEST" for framework in ("GTEST", "CATCH")}
     cache = "".join(f'set({name} {quoted(value)} CACHE STRING "")\n' for name, value in values.items())
     files = {build.folder / CACHE_FILE: cache}
     link_flags = (*link_flags, *build.additions.link_flags, *build.settings.cmake.link_flags)
@@ -88,6 +88,9 @@ def _project_include(build: Build, link_flags: tuple[str, ...]) -> str:
         lines += [f"add_compile_options({quoted(f'$<{condition}:{_literal(flag)}>')})" for flag in compile_flags]
     if flags := (*additions.compile_flags, *cmake.compile_flags):
         lines.append(f"add_compile_options({quoted(f'$<$<COMPILE_LANGUAGE:C,CXX>:{_literal(_group(flags))}>')})")
+    if flags := additions.clang_flags:
+        condition = "$<OR:$<COMPILE_LANG_AND_ID:C,Clang,AppleClang>,$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>>"
+        lines.append(f"add_compile_options({quoted(f'$<{condition}:{_literal(_group(flags))}>')})")
     if link_flags:
         lines.append(f"add_link_options({quoted(_literal(_group(link_flags)))})")
     if additions.link_libraries:
