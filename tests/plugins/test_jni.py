@@ -52,7 +52,7 @@ def checkout(tmp_path):
 def test_an_android_aar_has_each_abi_its_runtime_prefab_and_a_maven_layout(checkout, ndk):
     checkout.write({"doit-cross.local.toml": f'[android]\nndk = "{ndk}"\nstl = "c++_shared"\napi_level = 26'})
     outcome = checkout.doit("mobile_publish", "--arm_os=android", "--arm_abi=armv8,armv7", "--with=opencl")
-    assert "stand-in" not in outcome.output
+    assert "stand-in" not in outcome.output and "[jni] not checked" not in outcome.output
     with zipfile.ZipFile(checkout.root / "dist/adder-2.1.aar") as aar:
         abis, libraries = ("arm64-v8a", "armeabi-v7a"), ("libadder.so", "libc++_shared.so")
         packed = {name for name in aar.namelist() if name.startswith("jni/") and not name.endswith("/")}
@@ -69,6 +69,21 @@ def test_an_android_aar_has_each_abi_its_runtime_prefab_and_a_maven_layout(check
     ]  # fmt: skip
     digest = hashlib.sha1((release / "adder-2.1.aar").read_bytes()).hexdigest()
     assert (release / "adder-2.1.aar.sha1").read_text() == digest
+
+
+def test_an_aar_gets_the_projects_own_libz_and_needs_a_waiver_for_it(checkout, ndk):
+    checkout.edit(
+        "CMakeLists.txt", "adder.cc)", "adder.cc)\nadd_library(z SHARED z.cc)\ntarget_link_libraries(adder z)"
+    )
+    config = f'[android]\nndk = "{ndk}"\n'
+    checkout.write({"z.cc": "int deflate;", "doit-cross.local.toml": config})
+    words = ("mobile_publish", "--arm_os=android", "--arm_abi=armv8", "--define=CMAKE_BUILD_TYPE=Release")
+    assert "libz.so: [soname] Android has a libz.so too" in checkout.doit(*words, code=1).output
+    waiver = '[[audit.waive]]\nrule = "soname"\nfile = "libz.so"\nreason = "known"'
+    checkout.write({"doit-cross.local.toml": config + waiver})
+    checkout.doit(*words)
+    with zipfile.ZipFile(checkout.root / "dist/adder-2.1.aar") as aar:
+        assert "jni/arm64-v8a/libz.so" in aar.namelist()
 
 
 def test_an_aar_with_qnn_declares_the_vendors_library_and_leaves_it_out(checkout, ndk):

@@ -39,7 +39,8 @@ def audit(paths: Iterable[tuple[str, Path]], policy: Policy) -> Report:
     report, sysroots = Report(), Sysroots(policy)
     max_bytes = byte_count(policy.settings.max_unpacked)
     file_sets = read_file_sets(paths, max_bytes, must_be_binary=not policy.is_own_package)
-    contexts = [RuleContext(file_set, policy, sysroots) for file_set in file_sets]
+    natives = {method for file_set in file_sets if file_set.binaries for _, method in file_set.natives}
+    contexts = [RuleContext(file_set, policy, sysroots, natives) for file_set in file_sets]
     across_sets = list(duplicates(contexts))
     for context in contexts:
         file_set = context.file_set

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from doit_cross.audit.classes import NativeMethod
 from doit_cross.audit.contents import AuditedBinary, FileSet
 from doit_cross.audit.policy import Policy
 from doit_cross.audit.sysroots import Sysroots
@@ -52,7 +53,11 @@ class _LoadGroup(NamedTuple):
 class RuleContext:
     """One file set and the policy to check it against."""
 
-    def __init__(self, file_set: FileSet, policy: Policy, sysroots: Sysroots) -> None:
+    def __init__(
+        self, file_set: FileSet, policy: Policy, sysroots: Sysroots, natives_with_libraries: set[NativeMethod]
+    ) -> None:
+        self.natives_with_libraries = natives_with_libraries
+        """The native methods of those file sets, among all that are audited together, that have binaries."""
         self.file_set, self.policy, self.sysroots = file_set, policy, sysroots
         self.settings = policy.settings
         self.dsp_code = [each for each in file_set.binaries if each.elf.machine in _SIGNAL_PROCESSORS]

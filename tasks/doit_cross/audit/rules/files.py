@@ -17,6 +17,7 @@ from doit_cross.audit.targets import (
 )
 from doit_cross.config.release import byte_count
 from doit_cross.elf.closure import unversioned
+from doit_cross.model.android import ANDROID_LIBRARIES
 
 _FROM_ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(/|$)")
 
@@ -52,8 +53,9 @@ def abi(context: RuleContext) -> Verdicts:
 
 
 def soname(context: RuleContext) -> Verdicts:
-    for binary, _ in context.loadables():
+    for binary, target in context.loadables():
         name = binary.path.rpartition("/")[2]
+        is_in_wheel = wheel_abi(context.file_set) and target.system == "android"
         if "/" in binary.elf.soname:
             yield Defect(binary.path, f"its SONAME {binary.elf.soname} is a path: link with -Wl,-soname,{name}")
         elif binary.elf.is_library and not binary.elf.soname and not context.is_module(binary):
@@ -66,6 +68,12 @@ def soname(context: RuleContext) -> Verdicts:
                 binary.path,
                 "Android installs only files named lib*.so that lie directly in an ABI's folder: "
                 f"give it such a name, and link it with -Wl,-soname,{android_name(name)}",
+            )
+        elif binary.elf.soname in ANDROID_LIBRARIES and (is_in_wheel or is_in_abi_folder(context.file_set, binary)):
+            yield Defect(
+                binary.path,
+                f"Android has a {binary.elf.soname} too, and an app that has loaded that one never gets this one: "
+                "link it statically, or give it another OUTPUT_NAME",
             )
         elif _lacks_its_soname(context, binary):
             yield Defect(

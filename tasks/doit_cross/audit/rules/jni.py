@@ -19,7 +19,7 @@ def jni(context: RuleContext) -> Verdicts:
     if natives and not by_abi:
         if is_app_package(context.file_set):
             yield Defect("", "its classes have native methods, and it holds no library: pack one under jni/")
-        else:
+        elif not natives.keys() <= context.natives_with_libraries:  # a plain jar beside its AAR has the same ones
             yield Undecided(min(natives.values()), "it has native methods, but no library was given with it")
     for libraries in by_abi.values():
         exports = set[str]().union(*(library.elf.exports for library in libraries))
