@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from doit_cross.config.project import Project
 from doit_cross.config.resolved import Build
 from doit_cross.model.errors import Unavailable, UsageError
+from doit_cross.model.platform import Platform
 from doit_cross.model.variant import Variant
-from doit_cross.toolchains import toolchain_for
+from doit_cross.toolchains import configured_toolchain, toolchain_for
 from doit_cross.toolchains.ndk import NDK_VARIABLES, revision
 from support.ndk import PREBUILT, describe_ndk, make_ndk
 from support.releases import readelf
@@ -20,11 +21,13 @@ from support.sources import Bench
 
 @pytest.fixture
 def toolchain(tmp_path):
-    def find(text="", abi="armv8", lang="clang", dry_run=False):
+    def find(text="", abi="armv8", lang="clang", dry_run=False, configured=False):
         (tmp_path / "doit-cross.toml").write_text(text)
         settings, variant = Project(tmp_path).settings, Variant("android", abi, lang)
         build = Build(variant=variant, settings=settings, root=tmp_path, source=tmp_path, folder=tmp_path / "build")
         with Bench(tmp_path).session(read_only=dry_run) as session:
+            if configured:
+                return configured_toolchain(build, Platform(), session.machine)
             return toolchain_for(build, session.machine)
 
     return find
@@ -75,7 +78,7 @@ def test_runtimes_are_looked_for_among_the_abis_own_and_never_among_the_stubs(to
     runtimes = [f"sysroot/usr/lib/{triple}", f"lib/clang/18/lib/linux/{triple.split('-')[0]}", "lib/clang/18/lib/linux"]
     for folder in (*runtimes, f"sysroot/usr/lib/{triple}/29", "sysroot/usr/lib/i686-linux-android"):
         (ndk / PREBUILT / folder).mkdir(parents=True, exist_ok=True)
-    found = toolchain("", abi)
+    found = toolchain("", abi, configured=True)
     assert found.library_folders == tuple(ndk / PREBUILT / folder for folder in runtimes)
     assert {"libneuralnetworks.so", "libc++_shared.so"} & found.system_libraries == {"libneuralnetworks.so"}
 
@@ -144,7 +147,7 @@ def test_any_revision_is_read(version, ending, rest):
 
 def test_an_ndk_that_lists_no_libraries_still_ships_no_c_library(toolchain, sdk):
     (describe_ndk(sdk / "ndk-bundle") / "meta/system_libs.json").unlink()
-    found = toolchain()
+    found = toolchain(configured=True)
     assert {"libc.so", "libvulkan.so", "libc.so.6", "ld-linux-aarch64.so.1"} <= found.system_libraries
     assert not found.listed_libraries
 

@@ -39,6 +39,7 @@ class Packer:
     check: tuple[str, ...]
 
     def pack(self, variants: Sequence[Target], services: Packaging) -> None:
+        variants = list(map(services.configured, variants))
         name, version = services.name(variants[0]), services.version(variants[0])
         group = self.group or _identifier(name)
         classes = self._classes(services, variants[0])

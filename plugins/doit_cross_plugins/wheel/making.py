@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from doit_cross.api import Action, Command, Failed, Packaging, Target, Unavailable, UsageError
@@ -108,7 +108,8 @@ class Recipe:
         from doit_cross_plugins.wheel.installing import install_wheel
         from doit_cross_plugins.wheel.repacking import repack
 
-        wheel = repack(services, self._raw_wheel(), self.python, self.runtimes, self.contains)
+        python = replace(self.python, variant=services.configured(self.variant))  # its tag holds the API level
+        wheel = repack(services, self._raw_wheel(), python, self.runtimes, self.contains)
         shutil.copyfile(wheel, emptied(self._folder("finished")) / wheel.name)
         if self.check and self.variant.is_host:
             host, place = self.python.host, services.scratch / "environment"

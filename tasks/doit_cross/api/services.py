@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
 from doit_cross.model.command import Command
 from doit_cross.model.results import Benchmark
 from doit_cross.model.variant import Variant
+
+if TYPE_CHECKING:
+    from doit_cross.api.plugin import Target
 
 
 class Machine(Protocol):
@@ -62,6 +65,9 @@ class Packaging(Services, Protocol):
 
     def toolchain(self, variant: Variant) -> str:
         """Return the toolchain's name and version, such as `NDK 27.1.12297006` or `GNU 12.2.0`."""
+
+    def configured(self, variant: "Target") -> "Target":
+        """Return a variant with the API level and STL that CMake used. A preset or a toolchain file may set those."""
 
     def artifact(self, variant: Variant, target: str) -> Path:
         """Return the file that a CMake target built. Raise `UsageError` if there is no such target."""

@@ -18,6 +18,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     abis: tuple[str, ...] = ()
     library_folders: tuple[Path, ...] = ()
     """Where a Linux target's system libraries are, before Debian's folders."""
+    sysroot_glibc: tuple[int, ...] = ()
+    """The glibc of the sysroot, which is the limit unless `settings` has one."""
     ndk_sysroot: Path | None = None
     modules: frozenset[str] = frozenset()
     """The names of libraries that are only ever opened by path."""

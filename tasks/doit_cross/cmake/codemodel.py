@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from doit_cross.model.errors import Unavailable
+from doit_cross.model.platform import Platform
 from doit_cross.state.store import Store
 
 KIND, GENERATED = "trees", "generated"
@@ -56,6 +57,9 @@ class CodeModel(Struct, frozen=True, kw_only=True):
     include_folders: tuple[str, ...] = ()
     default_targets: tuple[str, ...] = ()
     """The targets that `all` builds directly."""
+    platform: Platform = Platform()
+    preset_env: dict[str, str] = {}
+    """The variables that the preset sets, less those that hold a secret."""
 
     def built_by(self, targets: Iterable[str]) -> set[str]:
         """Return these targets and all that they depend on."""

@@ -1,8 +1,9 @@
-"""Checking that the compilers which CMake chose build for the variant's processor."""
+"""Checking that the compilers which CMake chose build for the variant's processor, and with its sysroot."""
 
 import re
 from pathlib import Path
 
+from doit_cross.cmake.file_api import read_report
 from doit_cross.elf.binary import machine_of
 from doit_cross.model.errors import UsageError
 from doit_cross.model.variant import ABIS, Variant
@@ -14,6 +15,11 @@ _PROCESSORS = {abi.elf_machine: abi.processor for abi in ABIS.values()}
 
 def check_compilers(variant: Variant, folder: Path, began_ns: int) -> None:
     """Raise UsageError if a compiler that CMake has tried in `folder` since `began_ns` builds for another processor."""
+    if sysroot := read_report(folder).get("sysroot_without_libc"):
+        raise UsageError(
+            f"the sysroot {sysroot} lacks the C library's stdio.h or crt1.o, so the compiler would use its own",
+            "install libc6-dev on the board and copy it again; a folder of other libraries goes in toolchain.find_root",
+        )
     wanted = machine_of("/bin/sh") if variant.is_host else ABIS[variant.abi].elf_machine
     allowed = ("", wanted, _ALSO_RUNS.get(wanted) if variant.is_host else wanted)
     for language in ("C", "CXX"):

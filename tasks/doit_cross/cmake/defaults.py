@@ -14,6 +14,7 @@ CACHE_FILE = "doit-cross-defaults.cmake"
 INCLUDE_FILE = "doit-cross-project.cmake"
 LINK_FLAGS_FILE = "doit-cross-link-flags.txt"
 TOOLCHAIN_FILE = "doit-cross-toolchain.cmake"
+TARGET_FILE = "doit-cross-target.cmake"
 _DESCRIBES_TARGET = re.compile(r"CMAKE_(\w+_COMPILER(_TARGET)?|SYSROOT|SYSTEM_\w+|FIND_ROOT_PATH\w*|ANDROID_\w+)")
 INSTALL_RPATH = ("$ORIGIN", "$ORIGIN/../lib", "$ORIGIN/../lib64", "$ORIGIN/../../lib")
 EMULATOR_FILE = "CMakeFiles/doit-cross-emulator.txt"
@@ -38,23 +39,48 @@ def default_files(
         "CMAKE_PROJECT_INCLUDE": str(build.folder / INCLUDE_FILE),
         "CMAKE_PROJECT_INCLUDE_BEFORE": str(build.folder / INCLUDE_FILE),
     }
+    files: dict[Path, str] = {}
+    forwarded: dict[str, str] = {}  # a nested build needs these too
+    if build.variant.os == "armlinux":
+        files[build.folder / TARGET_FILE] = _target_file(build, emulator)
+        for language in ("C", "CXX"):
+            forwarded[f"CMAKE_USER_MAKE_RULES_OVERRIDE_{language}"] = str(build.folder / TARGET_FILE)
     # With an emulator that cannot run the programs, try_run would record its failure as the program's answer.
     if emulator and shutil.which(emulator[0]):
-        values["CMAKE_CROSSCOMPILING_EMULATOR"] = ";".join(emulator)
+        forwarded["CMAKE_CROSSCOMPILING_EMULATOR"] = ";".join(emulator)
     elif not build.variant.is_host:
         # Only a device can list a program's cases. If that waits for the tests, a build needs none.
         values |= {f"CMAKE_{framework}_DISCOVER_TESTS_DISCOVERY_MODE": "PRE_TEST" for framework in ("GTEST", "CATCH")}
-    cache = "".join(f'set({name} {quoted(value)} CACHE STRING "")\n' for name, value in values.items())
-    files = {build.folder / CACHE_FILE: cache}
+    files[build.folder / CACHE_FILE] = _cache_entries(values | forwarded)
     link_flags = (*link_flags, *build.additions.link_flags, *build.settings.cmake.link_flags)
     if with_dollar := tuple(flag for flag in link_flags if "$" in flag):  # CMake would garble $ORIGIN in a link option
         files[build.folder / LINK_FLAGS_FILE] = _group(with_dollar).removeprefix("SHELL:")
         link_flags = (*(flag for flag in link_flags if "$" not in flag), f"@{build.folder / LINK_FLAGS_FILE}")
     files[build.folder / INCLUDE_FILE] = _project_include(build, link_flags)
     if cross_defines:
-        forwarded = {name: values[name] for name in values.keys() & {"CMAKE_CROSSCOMPILING_EMULATOR"}}
-        files[build.folder / TOOLCHAIN_FILE] = _toolchain_file(build, {**cross_defines, **forwarded})
+        files[build.folder / TOOLCHAIN_FILE] = _toolchain_file(build, cross_defines) + _cache_entries(forwarded)
     return files
+
+
+def _cache_entries(values: Mapping[str, str]) -> str:
+    return "".join(f'set({name} {quoted(value)} CACHE STRING "")\n' for name, value in values.items())
+
+
+def _reporting(script: str) -> str:
+    """Return one of our scripts that report to us, under its own policies and not the project's."""
+    texts = (Path(__file__).with_name(name).read_text() for name in ("report.cmake", script))
+    return "\n".join(["cmake_policy(PUSH)", "cmake_policy(VERSION 3.20)", *texts, "cmake_policy(POP)\n"])
+
+
+def _target_file(build: Build, emulator: tuple[str, ...]) -> str:
+    sysroot = "" if "CMAKE_SYSROOT" in build.settings.cmake.defines else build.settings.toolchain.sysroot
+    values = {
+        "triple": ABIS[build.variant.abi].gnu_triple,
+        "emulator": ";".join(emulator),
+        "root": sysroot and str(resolve(build.root, sysroot)),
+    }
+    lines = (f"set(doit_cross_{name} {quoted(value)})\n" for name, value in values.items())
+    return "".join(lines) + _reporting("linux_target.cmake")
 
 
 def _toolchain_file(build: Build, values: Mapping[str, str]) -> str:
@@ -80,9 +106,11 @@ def _project_include(build: Build, link_flags: tuple[str, ...]) -> str:
     mapping = "-ffile-prefix-map" if cmake.relative_file_macro else "-fdebug-prefix-map"
     compile_flags = [f"{mapping}={build.root}=."]
     lines = [_ONCE]
+    if build.variant.os == "armlinux":  # the project may have put a file of its own in CMAKE_USER_MAKE_RULES_OVERRIDE_C
+        lines.append(f"include({quoted(str(build.folder / TARGET_FILE))})")
     # A toolchain file may set an emulator of its own, which we must tell apart from a test's own arguments.
     lines.append(f'file(WRITE {quoted(str(build.folder / EMULATOR_FILE))} "${{CMAKE_CROSSCOMPILING_EMULATOR}}")')
-    lines.append(Path(__file__).with_name("report.cmake").read_text())
+    lines.append(_reporting("project_facts.cmake"))
     for language in ("C", "CXX", "ASM"):
         condition = f"$<COMPILE_LANG_AND_ID:{language},GNU,Clang>"
         lines += [f"add_compile_options({quoted(f'$<{condition}:{_literal(flag)}>')})" for flag in compile_flags]

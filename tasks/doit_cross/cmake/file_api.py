@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from doit_cross.cmake.codemodel import CMakeTarget, CodeModel, Compiler
 from doit_cross.elf.closure import unversioned
 from doit_cross.model.errors import Unavailable
+from doit_cross.model.platform import Platform
 from doit_cross.system.files import read_or_empty, remove, write_if_changed
 
 _API = ".cmake/api/v1"
@@ -65,6 +66,15 @@ def read_codemodel(folder: Path) -> CodeModel:
     return CodeModel(
         project=report.get("package_name") or cache.get("CMAKE_PROJECT_NAME", ""),
         version=report.get("package_version") or report.get("version", ""),
+        platform=Platform(
+            root=report.get("root", ""),
+            is_sysroot="is_sysroot" in report,
+            loader_folders=tuple(filter(None, report.get("loader_folders", "").split(";"))),
+            runtime_folder=report.get("runtime_folder", ""),
+            api_level=int(report.get("api_level") or 0) or None,
+            stl=report.get("stl", ""),
+            ndk=report.get("ndk", ""),
+        ),
         build_type=model["name"],
         is_optimised=_is_optimised(groups) if groups else not targets,
         targets={name: _without(built, target) for name, target in found.items()},

@@ -67,7 +67,7 @@ class ToolchainChoice(Section, frozen=True, kw_only=True):
     prefix: str = ""
     """The text before `gcc` in the cross compiler's name. The default is Debian's, such as `aarch64-linux-gnu-`."""
     sysroot: str = ""
-    """The target's root folder, for the compiler and for qemu."""
+    """The target's root folder, with its C library, for the compiler and for qemu. By default the compiler's own."""
     find_root: tuple[str, ...] = ()
     """Prefixes that hold the target's headers and libraries. Programs are never taken from them."""
 

@@ -27,6 +27,8 @@ class Build(Struct, frozen=True, kw_only=True):
     """The combined additions of the variant's plugins."""
     role: Literal["", "release", "consumer", "tool"] = ""
     """Which of the variant's builds this is: its own, the one for packages, `publish.consumer`'s or a host tool's."""
+    consumes: "Build | None" = None
+    """For `publish.consumer`, the build whose package it uses. It takes the toolchain of that one's preset."""
 
     @property
     def name(self) -> str:

@@ -13,7 +13,7 @@ from doit_cross.model.errors import Unavailable
 from doit_cross.model.variant import ABIS
 
 _TARGET_FLAG = r"--target=.*|--sysroot=.*|--gcc-toolchain=.*|-B.+|-fuse-ld=.*|--?rtlib=.*|-mabi=.*|-m32|-m64"
-_TARGET_FLAG += r"|-mfloat-abi=.*|-D__ANDROID_API__=.*"
+_TARGET_FLAG += r"|-nostdinc|-idirafter.+|-Qunused-arguments|-mfloat-abi=.*|-D__ANDROID_API__=.*"
 _ARM_FLAG = r"-march=.*|-mcpu=.*|-mfpu=.*"
 """The flags that a float ABI needs on 32-bit ARM. Elsewhere they would only tie the agent to newer CPUs."""
 _TAKES_A_VALUE = ("-target", "--sysroot", "-isysroot", "-gcc-toolchain", "-B")
@@ -34,6 +34,10 @@ def variant_compiler(build: Build) -> Command:
     command = [compiler["path"], *(arg for arg in given[:1] if not arg.startswith("-"))]
     if compiler.get("target") and "Clang" in compiler.get("id", ""):
         command.append(f"--target={compiler['target']}")
+    if "-nostdinc" in given:  # linux_target.cmake has led the compiler to the sysroot's C library
+        command += (arg for arg in given if arg.startswith("-L"))
+    if external := cache.get(f"CMAKE_{language}_COMPILER_EXTERNAL_TOOLCHAIN"):
+        command += [f"--gcc-toolchain={external}"] if "Clang" in compiler.get("id", "") else []
     is_arm32 = not build.variant.is_host and ABIS[build.variant.abi].elf_machine == "EM_ARM"
     pattern = f"{_TARGET_FLAG}|{_ARM_FLAG}" if is_arm32 else _TARGET_FLAG
     args = iter([*given, *(_flags_of_a_target(folder) or shlex.split(cache.get(f"CMAKE_{language}_FLAGS", "")))])

@@ -23,7 +23,7 @@ from doit_cross.state.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
 from doit_cross.state.file_state import ProjectPaths
 from doit_cross.state.session import Session
 from doit_cross.system.files import display_path, is_within
-from doit_cross.toolchains import toolchain_for
+from doit_cross.toolchains import configured_toolchain
 
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".S", ".cu")
@@ -50,7 +50,7 @@ class BuildContext:
         self.session, self.test_list, self.build = session, test_list, test_list.build
         build, codemodel = self.build, test_list.codemodel
         self.root = str(session.root)
-        self.toolchain = toolchain_for(build, session.machine)
+        self.toolchain = configured_toolchain(build, codemodel.platform, session.machine)
         self.paths = ProjectPaths(
             bases=tuple(sorted({str(build.root), str(build.source), str(build.folder)})),
             build="" if is_within(build.source, build.folder) else str(build.folder),
@@ -64,6 +64,7 @@ class BuildContext:
         self._qemu = functools.cache(self._find_qemu)
         compilers = codemodel.compilers.values()
         self._compiler_folders = [os.path.normpath(folder) for each in compilers for folder in each.link_folders]
+        self._runtime_folder = codemodel.platform.runtime_folder
         usual = (*build.additions.library_folders, *self.toolchain.library_folders, *self._compiler_folders)
         prebuilt = PrebuiltLibraries(codemodel, build.settings.audit.system_libraries)
         self._folders_for = functools.partial(prebuilt.folders, usual=list(map(str, usual)))
@@ -83,7 +84,7 @@ class BuildContext:
 
     def marks(self, files: Iterable[str]) -> set[str]:
         """Return the marks in these programs and libraries, leaving out the toolchain's own."""
-        own = (path for path in files if not self.is_standard_library_folder(os.path.dirname(path)))
+        own = (path for path in files if not self._is_toolchains(os.path.dirname(path)))
         return {
             mark for path in own for mark in self._elf_cache.find(path, self.session.digests.of(path), "marks", _MARKS)
         }
@@ -132,7 +133,13 @@ class BuildContext:
     def is_standard_library_folder(self, folder: str) -> bool:
         """Return whether the loader looks there by itself."""
         sysroot = self.toolchain.sysroot
-        return folder in self._compiler_folders or bool(sysroot and sysroot.name and is_within(folder, sysroot))
+        if sysroot and sysroot.name and is_within(folder, sysroot):
+            return True
+        # A cross compiler's folders are not the loader's. One that holds a C library must not displace the sysroot's.
+        return folder in self._compiler_folders and (not sysroot or os.path.exists(f"{folder}/libc.so.6"))
+
+    def _is_toolchains(self, folder: str) -> bool:
+        return folder in (self._runtime_folder, *self._compiler_folders) or self.is_standard_library_folder(folder)
 
     def can_preload(self, library: str, program: str) -> bool:
         """Return whether a program is linked dynamically, and with the same C library as our library."""
@@ -149,6 +156,8 @@ class BuildContext:
         own = test.emulator or self.test_list.listing.emulator
         is_qemu = bool(own) and os.path.basename(own[0]).startswith("qemu-")
         program, *options = own if is_qemu else self.toolchain.emulator
+        if options[-2:] == ["-E", f"{LIBRARY_PATH}={self._runtime_folder}"]:  # it would hide the test's own search path
+            del options[-2:]
         return (self._qemu(program), *options, *(("-cpu", info.qemu_cpu) if info.qemu_cpu else ()))
 
     def _find_qemu(self, name: str) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Sequence
 
+from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Device, Meter, remote_of
 from doit_cross.devices.matching import program_incompatibility, unknown_cpu, variant_incompatibility
@@ -11,8 +12,9 @@ from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.executor.context import BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.model.errors import CrossError, Unavailable, UsageError
+from doit_cross.model.platform import Platform
 from doit_cross.state.session import Session
-from doit_cross.toolchains import toolchain_for
+from doit_cross.toolchains import as_configured, configured_toolchain
 
 _REMEDY = "attach a device that fits, or choose another variant: doit devices lists what each can run"
 
@@ -110,8 +112,10 @@ class SuiteDevices:
         self._without_agent.clear()
 
     def _find(self) -> list[Device]:
-        build, registry = self._suite.build, self._session.service(DeviceRegistry)
-        toolchain = toolchain_for(build, self._session.machine)
+        codemodel = load_codemodel(self._session.store, self._suite.build.name)
+        platform = codemodel.platform if codemodel else Platform()
+        build, registry = as_configured(self._suite.build, platform), self._session.service(DeviceRegistry)
+        toolchain = configured_toolchain(build, platform, self._session.machine)
         found: dict[Device, None] = {}
         refusals: list[CrossError] = []
         for spec in self._suite.devices:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from doit_cross.cmake.codemodel import require_codemodel
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.devices.base import Launch
 from doit_cross.elf.binary import read_binary
@@ -21,7 +22,7 @@ from doit_cross.observe.watcher import FIRST_PROGRAM
 from doit_cross.state.session import Session
 from doit_cross.system.hosts import host_system
 from doit_cross.system.processes import pause, spawn
-from doit_cross.toolchains import Toolchain, toolchain_for
+from doit_cross.toolchains import Toolchain, configured_toolchain
 from doit_cross.transports import adb_server
 from doit_cross.transports.ssh import SshTransport
 
@@ -61,7 +62,8 @@ def debug(session: Session, suite: Suite) -> int:
             session.console.note(
                 f"{test.inputs.test.name} waits on {test.place.info.name}: set breakpoints, then continue"
             )
-            commands = [*_libraries(test, toolchain_for(build, session.machine), build), *commands]
+            platform = require_codemodel(session.store, build.name).platform
+            commands = [*_libraries(test, configured_toolchain(build, platform, session.machine), build), *commands]
             options = [arg for command in commands for arg in ("-ex", command)]
             # Debug information names sources relative to the project.
             return _run_gdb([str(gdb), "-q", "-d", str(build.root), *options, program], build.root, interrupt)

@@ -15,6 +15,7 @@ from doit_cross.explain.checklist import Check, exit_code, failed, say, say_row
 from doit_cross.model.advice import install_advice
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import CrossError, Unavailable
+from doit_cross.model.platform import Platform
 from doit_cross.model.variant import ABIS, Variant
 from doit_cross.state.session import Session
 from doit_cross.system.hosts import host_system
@@ -70,7 +71,7 @@ def fitness(session: Session, device: Device, build: Build) -> Check:
     info, variant = device.info, build.variant
     toolchain = Toolchain()
     if info.is_qemu and variant.os == "armlinux":
-        toolchain = armlinux_toolchain(build, session.machine, by_variables=False)
+        toolchain = armlinux_toolchain(build, Platform())
     if why := variant_incompatibility(device, build, toolchain):
         return Check("missing", why, _REMEDY)
     if toolchain.emulator and not (host_system.is_linux and session.machine.which(toolchain.emulator[0])):

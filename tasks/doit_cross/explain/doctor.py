@@ -21,7 +21,7 @@ from doit_cross.plan.sources import prepared_paths
 from doit_cross.reports.text import counted
 from doit_cross.state.machine import ThisMachine
 from doit_cross.state.session import Session
-from doit_cross.steps.configure import required_programs
+from doit_cross.steps.configure import required_programs, with_preset
 from doit_cross.system.android_sdk import sdk_folders, sdk_program
 from doit_cross.system.files import display_path, is_within, resolve
 from doit_cross.system.hosts import host_system
@@ -47,7 +47,7 @@ def doctor(
         "Configuration": map(failed, problems),
         "Tools": _tools(machine, settings, builds),
         "Versions": (check for build in builds for check in _versions(machine, build)),
-        "Toolchains": (check for build in builds for check in _toolchain(machine, build)),
+        "Toolchains": (check for build in builds for check in _toolchain(session, machine, build)),
         "Plugins": (check for build in builds for check in _required_files(build)),
         "Servers": _servers(builds),
         "Devices": (check for suite in suites for check in _devices(session, machine, suite)),
@@ -141,10 +141,11 @@ def _version(what: str, text: str, wanted: str, setting: str) -> Check:
     return Check("missing", problem, f"install that version, and choose it with {setting}")
 
 
-def _toolchain(machine: Machine, build: Build) -> Iterator[Check]:
+def _toolchain(session: Session, machine: Machine, build: Build) -> Iterator[Check]:
     if not (build.source / "CMakeLists.txt").is_file() and not _is_fetched(build, str(build.source)):
         yield Check("wrong", f"there is no CMakeLists.txt in {build.source}", "set cmake.source in doit-cross.toml")
     try:
+        build = with_preset(session, build) if build.source.is_dir() else build
         toolchain = toolchain_for(build, machine)
     except CrossError as error:
         yield failed(error, build.name)

@@ -7,10 +7,18 @@ from pathlib import Path
 
 import msgspec
 
-from doit_cross.audit.systems import COMMON_ON_LINUX, is_python_library, is_python_module, is_system_library
+from doit_cross.audit.policy import matches
+from doit_cross.audit.systems import (
+    COMMON_ON_LINUX,
+    GCC_RUNTIMES,
+    is_python_library,
+    is_python_module,
+    is_system_library,
+)
 from doit_cross.cmake.build_type import shared_outputs
 from doit_cross.cmake.codemodel import require_codemodel
 from doit_cross.cmake.prebuilt import DEVICE_DRIVERS, PrebuiltLibraries
+from doit_cross.config.release import glibc_version
 from doit_cross.config.resolved import Build
 from doit_cross.fetching.pins import versions
 from doit_cross.model.errors import Unavailable, UsageError, did_you_mean
@@ -20,7 +28,7 @@ from doit_cross.packaging.version import tagged_version
 from doit_cross.state.signature import Signature
 from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import display_path, is_within
-from doit_cross.toolchains import toolchain_for
+from doit_cross.toolchains import as_configured, configured_toolchain
 
 _NO_VERSION = "0.0.0"
 _OPTIMISED = ("Release", "RelWithDebInfo", "MinSizeRel")
@@ -37,8 +45,8 @@ class BuiltVariant:
 
     def __init__(self, context: StepContext, build: Build) -> None:
         codemodel = require_codemodel(context.session.store, build.name)
-        self._context, self.build, self.codemodel = context, build, codemodel
-        self.toolchain = toolchain_for(build, context.machine)
+        self._context, self.build, self.codemodel = context, as_configured(build, codemodel.platform), codemodel
+        self.toolchain = configured_toolchain(build, codemodel.platform, context.machine)
         self.is_android = build.variant.os == "android"
         self.name = build.settings.publish.name or safe_file_name(codemodel.project) or "package"
 
@@ -125,6 +133,13 @@ class BuiltVariant:
             if (binary := read_binary(path)) and any(is_within(each, self._context.root) for each in binary.search_path)
         )
 
+    @functools.cached_property
+    def compiler_homes(self) -> set[str]:
+        """The `lib` folder of each cross compiler that is installed apart from the system."""
+        compilers = () if self.build.variant.is_host else self.codemodel.compilers.values()
+        paths = (path for each in compilers for path in (Path(each.path), Path(each.path).resolve()))
+        return {str(path.parent.parent / "lib") for path in paths} - {"/lib", "/usr/lib", "/usr/local/lib"}
+
     def abis(self) -> tuple[str, ...]:
         from doit_cross.audit.targets import host_abis
 
@@ -156,6 +171,8 @@ class BuiltVariant:
                 instead = prebuilt.in_place_of_system(soname, list(map(str, users)))
                 if not instead and not self.is_android and soname in COMMON_ON_LINUX:
                     instead = prebuilt.folders(soname, list(map(str, users)))  # the tests got this copy too
+                if not instead and soname in GCC_RUNTIMES and self._target_lacks(soname, users[-1]):
+                    instead = [self.codemodel.platform.runtime_folder]
                 return [Path(folder, soname) for folder in instead]
             folders = [*(own if from_anywhere else ()), *search_folders(users[1:]), *self._vendor_folders()]
             folders += compilers if from_anywhere or _COMPILER_RUNTIME.match(soname) else ()
@@ -172,6 +189,29 @@ class BuiltVariant:
             return is_system_library(soname, system, further)
 
         return find_runtimes(binaries, places)
+
+    def sysroot_glibc(self) -> tuple[int, ...]:
+        """Return the newest symbol version that the sysroot's glibc has. Empty without a sysroot, or for musl."""
+        versions = self._versions_on_target("libc.so.6") if self.codemodel.platform.is_sysroot else None
+        numbers = (found[1] for name in versions or () if (found := re.fullmatch(r"GLIBC_(\d+\.[\d.]+)", name)))
+        return max(map(glibc_version, numbers), default=())
+
+    def _target_lacks(self, soname: str, user: Path) -> bool:
+        """Return whether a binary needs the compiler's own runtime, as the target has none or an older one."""
+        from doit_cross.packaging.strip import objects_of
+
+        if not self.codemodel.platform.runtime_folder or matches(soname, self.build.settings.audit.system_libraries):
+            return False
+        versions = self._versions_on_target(soname)
+        needed = {version for elf in objects_of(user) for version in elf.versions_needed.get(soname, ())}
+        return versions is None or not needed <= versions
+
+    def _versions_on_target(self, soname: str) -> frozenset[str] | None:
+        """Return the symbol versions of the library that the target's loader finds, or None if it finds none."""
+        from doit_cross.packaging.strip import objects_of
+
+        copies = (Path(folder, soname) for folder in self.codemodel.platform.loader_folders)
+        return next((elf.versions_defined for copy in copies if copy.is_file() for elf in objects_of(copy)), None)
 
     @functools.cached_property
     def _known_version(self) -> str:

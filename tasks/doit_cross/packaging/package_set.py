@@ -139,6 +139,7 @@ class PackageSet:
             os=systems.pop() if len(systems) == 1 else "",
             abis=tuple(dict.fromkeys(abi for each in builds for abi in each.abis())),
             library_folders=tuple(folders),
+            sysroot_glibc=max(each.sysroot_glibc() for each in builds),
             ndk_sysroot=next((folder.parents[2] for folder in folders if folder.match("sysroot/usr/lib/*")), None),
             modules=frozenset(name for each in builds for name in each.modules()),
             is_own_package=True,

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from doit_cross.api import Machine, Packaging
+from msgspec.structs import replace
+
+from doit_cross.api import Machine, Packaging, Target
 from doit_cross.audit.policy import matches
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
@@ -12,7 +14,7 @@ from doit_cross.model.variant import Variant
 from doit_cross.packaging.built_variant import BuiltVariant
 from doit_cross.packaging.package_set import PackageSet
 from doit_cross.packaging.reproducible import write_zip
-from doit_cross.packaging.search_paths import lead_to_neighbours
+from doit_cross.packaging.search_paths import drop_from_search_path, lead_to_neighbours
 from doit_cross.packaging.strip import copy_file
 from doit_cross.state import ownership
 from doit_cross.state.digests import content_hash
@@ -56,6 +58,10 @@ class PackagingServices(Packaging):
     def toolchain(self, variant: Variant) -> str:
         return self._built(variant).manifest_entry().toolchain
 
+    def configured(self, variant: Target) -> Target:
+        android = self._built(variant).build.settings.android
+        return replace(variant, api_level=android.api_level, stl=android.stl) if variant.os == "android" else variant
+
     def artifact(self, variant: Variant, target: str) -> Path:
         return self._read(self._built(variant).artifact(target))
 
@@ -70,6 +76,7 @@ class PackagingServices(Packaging):
         if binary != destination:
             copy_file(self._read(binary), destination)
         if not matches(str(destination), built.build.settings.publish.unstripped):
+            drop_from_search_path(destination, built.compiler_homes)
             lead_to_neighbours(destination, binary, self.root, built.build.folder)
             self._packages.strip(built, destination)
 

@@ -1,7 +1,7 @@
 """Changing a shipped binary's library search path, so that it leads to the package's own libraries."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from doit_cross.cmake.defaults import INSTALL_RPATH
@@ -10,6 +10,13 @@ from doit_cross.packaging.strip import objects_of
 from doit_cross.system.files import is_within
 
 _ORIGIN = "$ORIGIN"
+
+
+def drop_from_search_path(copy: Path, folders: Collection[str]) -> None:
+    """Remove the entries that a compiler adds to every binary, as conda's does, and that lead to its own folders."""
+    objects = objects_of(copy) if folders else []
+    if objects and any(entry in folders for entry in (*objects[0].rpath, *objects[0].runpath)):
+        rewrite_search_path(copy, lambda entries: [entry for entry in entries if entry not in folders])
 
 
 def lead_to_shipped_libraries(

@@ -13,7 +13,7 @@ from doit_cross.packaging.manifest import ManifestFile
 from doit_cross.packaging.package_set import PackageSet
 from doit_cross.packaging.relocate import Relocator
 from doit_cross.packaging.reproducible import write_tar
-from doit_cross.packaging.search_paths import lead_to_shipped_libraries
+from doit_cross.packaging.search_paths import drop_from_search_path, lead_to_shipped_libraries
 from doit_cross.packaging.strip import contains, copy_file, objects_of
 from doit_cross.state.signature import summarize
 from doit_cross.state.step_context import StepContext
@@ -52,6 +52,7 @@ def pack_archive(context: StepContext, package_set: PackageSet, contents: Packag
         if not matches(name, publish.unstripped):
             is_installed = staging and is_within(source, staging)
             replaceable = (prefix,) * (prefix != "/") if is_installed else (str(context.root), str(built.build.folder))
+            drop_from_search_path(copy, built.compiler_homes)
             lead_to_shipped_libraries(copy, name, folders_of, replaceable)
             package_set.strip(built, copy)
         binary = read_binary(copy)

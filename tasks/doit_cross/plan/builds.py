@@ -168,7 +168,9 @@ def consumer_build(own: Build, package: Path) -> Build:
     run = RunSettings(device=settings.run.device, timeout=settings.run.timeout, retries=settings.run.retries)
     settings = replace(settings, cmake=cmake, toolchain=toolchain, run=run, tests={}, gen_code={}, publish=Publish())
     additions = Additions(requirements=own.additions.requirements, data=own.additions.data, env=own.additions.env)
-    return replace(own, settings=settings, source=source, folder=folder, additions=additions, role="consumer")
+    return replace(
+        own, settings=settings, source=source, folder=folder, additions=additions, role="consumer", consumes=own
+    )
 
 
 def _moved(publish: Publish, own: Build, folder: Path) -> Publish:

@@ -1,5 +1,6 @@
 """The `cmake` step, which configures a variant's build folder."""
 
+import contextlib
 import os
 import time
 from collections.abc import Sequence
@@ -23,17 +24,19 @@ from doit_cross.cmake.folder import (
     write_marker,
 )
 from doit_cross.cmake.inventory import Inventory
-from doit_cross.cmake.presets import Presets, is_about_toolchain, preset_choices
+from doit_cross.cmake.presets import Preset, Presets, is_about_toolchain
 from doit_cross.cmake.try_run import explaining_try_run_failures
 from doit_cross.config.resolved import Build
 from doit_cross.model.advice import install_advice
 from doit_cross.model.command import Command
-from doit_cross.model.errors import UsageError
+from doit_cross.model.errors import CrossError, UsageError
+from doit_cross.state.session import Session
 from doit_cross.state.signature import Signature
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import Step
 from doit_cross.system.files import display_path, is_within, resolve, write_if_changed
-from doit_cross.toolchains import Toolchain, toolchain_for
+from doit_cross.system.secrets import is_secret_variable, redact
+from doit_cross.toolchains import ToolchainSetup, toolchain_for
 from doit_cross.toolchains.launchers import launcher_for
 
 _COMPILER_VARIABLES = (
@@ -43,17 +46,33 @@ _COMPILER_VARIABLES = (
 )  # fmt: skip
 
 
+def preset_of(session: Session, build: Build) -> Preset | None:
+    """Return the preset that a build's toolchain and environment may come from."""
+    owner = build.consumes or build
+    if not owner.settings.cmake.preset:
+        return None
+    env: dict[str, str] = {}
+    with contextlib.suppress(CrossError):  # the preset may bring a toolchain where this machine has no other
+        env = toolchain_for(owner, session.machine).env
+    return session.service(Presets).of(owner, env | owner.settings.cmake.env)
+
+
+def with_preset(session: Session, build: Build) -> Build:
+    preset = preset_of(session, build)
+    return preset.applied_to(build) if preset else build
+
+
 def build_environment(context: StepContext, build: Build) -> dict[str, str]:
-    """Return the variables for both CMake and the build tool, since the build tool may run CMake."""
+    """Return the variables for the build tool. They include CMake's, since the build tool may run CMake."""
+    build = with_preset(context.session, build)
+    return _tool_environment(context, build) | build.settings.cmake.env
+
+
+def _tool_environment(context: StepContext, build: Build) -> dict[str, str]:
     machine = context.machine
     # A generator in Python that walks a set then writes the same lines in the same order each time.
     steady = {} if "PYTHONHASHSEED" in os.environ else {"PYTHONHASHSEED": "0"}
-    return {
-        **steady,
-        **toolchain_for(build, machine).env,
-        **launcher_for(build, machine).env,
-        **build.settings.cmake.env,
-    }
+    return steady | toolchain_for(build, machine).env | launcher_for(build, machine).env
 
 
 def required_programs(build: Build) -> dict[str, str]:
@@ -65,7 +84,7 @@ def required_programs(build: Build) -> dict[str, str]:
     return programs | {name: f"install {name}: the project's build calls it" for name in build.settings.cmake.requires}
 
 
-def _cross_defines(toolchain: Toolchain) -> dict[str, str]:
+def _cross_defines(toolchain: ToolchainSetup) -> dict[str, str]:
     """Return the defines for a toolchain file of ours, or none if the build needs no such file."""
     defines = toolchain.defines
     return defines if "CMAKE_SYSTEM_NAME" in defines and "CMAKE_TOOLCHAIN_FILE" not in defines else {}
@@ -91,15 +110,14 @@ class ConfigureStep(Step, frozen=True, kw_only=True):
         defines = (f"-D{name}={value}" for name, value in self._defines(context).items())
         preset = [f"--preset={build.settings.cmake.preset}"] if build.settings.cmake.preset else []
         argv = ("cmake", "-S", source, *preset, "-B", folder, "-G", build.settings.cmake.generator, *defines)
-        return [Command((*argv, "-C", f"{folder}/{CACHE_FILE}"), env=build_environment(context, build))]
+        return [Command((*argv, "-C", f"{folder}/{CACHE_FILE}"), env=self._environment(context))]
 
     def add_inputs(self, signature: Signature, context: StepContext) -> None:
-        build = self.build
-        toolchain = toolchain_for(build, context.machine)
+        build, toolchain = self.build, self._toolchain(context)
         self._add_identity(signature, context, toolchain)
         for name, value in self._defines(context).items():
             signature.value(f"the define {name}", value)
-        signature.value("the flags", list(self._default_files(toolchain).values()))
+        signature.value("the flags", list(self._default_files(context, toolchain).values()))
         signature.files(
             [build.source / "CMakeLists.txt", *(resolve(build.root, p) for p in build.settings.cmake.inputs)]
         )
@@ -108,28 +126,27 @@ class ConfigureStep(Step, frozen=True, kw_only=True):
         record = load_configure_record(context.session, self.build)
         if not record.outputs or codemodel.load_codemodel(context.session.store, self.build.name) is None:
             return ["the record of the build folder is missing"]
-        return record.changes(context.session, self.build, build_environment(context, self.build))
+        return record.changes(context.session, self.build, self._environment(context))
 
     def outputs(self, context: StepContext) -> Sequence[Path]:
-        return [self.build.folder / MARKER_FILE, *self._default_files(toolchain_for(self.build, context.machine))]
+        return [self.build.folder / MARKER_FILE, *self._default_files(context, self._toolchain(context))]
 
     def run(self, context: StepContext) -> None:
         from doit_cross.cmake import file_api
         from doit_cross.cmake.source_outputs import configure_with_lock
 
         build, session = self.build, context.session
-        toolchain = toolchain_for(build, context.machine)
+        toolchain = self._toolchain(context)
         self._check_ready(context, toolchain)
         session.store.remove(codemodel.KIND, build.name)
         self._prepare_folder(context, toolchain)
-        for path, text in self._default_files(toolchain).items():
+        for path, text in self._default_files(context, toolchain).items():
             write_if_changed(path, os.fsencode(text))
         configure_with_lock(session, build, lambda: self._configure(context), is_alone=self.is_alone)
         found = file_api.read_codemodel(build.folder)
         default_targets = build_tool(build.settings.cmake.generator).default_targets(build.folder, found)
-        session.store.write(
-            codemodel.KIND, build.name, replace(found, default_targets=tuple(default_targets)), only_here=True
-        )
+        found = replace(found, default_targets=tuple(default_targets), preset_env=self._public_preset_env(session))
+        session.store.write(codemodel.KIND, build.name, found, only_here=True)
 
     def clean(self, context: StepContext, *, dry_run: bool) -> list[Path]:
         if read_marker(self.build.folder) is None:
@@ -158,25 +175,38 @@ class ConfigureStep(Step, frozen=True, kw_only=True):
 
         return ConfigureRun(context.session, self.build, command.env, self.keep).run(configure)
 
+    def _toolchain(self, context: StepContext) -> ToolchainSetup:
+        return toolchain_for(with_preset(context.session, self.build), context.machine)
+
+    def _environment(self, context: StepContext) -> dict[str, str]:
+        """Return CMake's variables. It adds its preset's itself, and those may extend the ones that it is given."""
+        cmake, applied = self.build.settings.cmake, with_preset(context.session, self.build)
+        return _tool_environment(context, applied) | (cmake.env if cmake.preset else applied.settings.cmake.env)
+
+    def _public_preset_env(self, session: Session) -> dict[str, str]:
+        env = preset.env if (preset := preset_of(session, self.build)) else {}
+        return {name: value for name, value in env.items() if not is_secret_variable(name) and redact(value) == value}
+
     def _defines(self, context: StepContext) -> dict[str, str]:
-        build = self.build
-        ours = {**toolchain_for(build, context.machine).defines, **launcher_for(build, context.machine).defines}
-        if _cross_defines(toolchain_for(build, context.machine)):
+        build, toolchain = with_preset(context.session, self.build), self._toolchain(context)
+        ours = {**toolchain.defines, **launcher_for(build, context.machine).defines}
+        if _cross_defines(toolchain):
             ours["CMAKE_TOOLCHAIN_FILE"] = str(build.folder / TOOLCHAIN_FILE)
-        added, preset = build.additions.defines, dict[str, str]()
-        if build.settings.cmake.preset:  # a -D would override it
-            preset = context.session.service(Presets).variables(build, build_environment(context, build))
-            left_to_it = preset_choices(preset, toolchain_for(build, context.machine).defines, build.variant.is_host)
-            ours, added = ({name: each[name] for name in each if name not in left_to_it} for each in (ours, added))
-        defines = {**ours, **added, **build.settings.cmake.defines}
-        if build.additions.build_type and (preset | defines).get(BUILD_TYPE, "").lower() in ("", "none", "debug"):
+        preset = preset_of(context.session, self.build) if build.settings.cmake.preset else None
+        variables = preset.variables if preset else {}
+        defaults = (ours | build.additions.defines).items()
+        # A -D would override the preset. What it says of the toolchain has been weighed already.
+        defines = {name: value for name, value in defaults if name not in variables or is_about_toolchain(name)}
+        defines |= build.settings.cmake.defines
+        if build.additions.build_type and (variables | defines).get(BUILD_TYPE, "").lower() in ("", "none", "debug"):
             defines[BUILD_TYPE] = build.additions.build_type
         return defines | {name: ours[name] for name in ours.keys() & {"CMAKE_TOOLCHAIN_FILE"}}
 
-    def _default_files(self, toolchain: Toolchain) -> dict[Path, str]:
-        return default_files(self.build, toolchain.emulator, toolchain.link_flags, _cross_defines(toolchain))
+    def _default_files(self, context: StepContext, toolchain: ToolchainSetup) -> dict[Path, str]:
+        build = with_preset(context.session, self.build)
+        return default_files(build, toolchain.emulator, toolchain.link_flags, _cross_defines(toolchain))
 
-    def _add_identity(self, signature: Signature, context: StepContext, toolchain: Toolchain) -> None:
+    def _add_identity(self, signature: Signature, context: StepContext, toolchain: ToolchainSetup) -> None:
         """Add the inputs whose change invalidates everything in the build folder."""
         cmake = self.build.settings.cmake
         signature.location()
@@ -184,24 +214,24 @@ class ConfigureStep(Step, frozen=True, kw_only=True):
         signature.value("the generator", cmake.generator)
         signature.value("the toolchain", (toolchain.defines, toolchain.env))
         signature.value("cmake.env", cmake.env)
-        if cmake.preset:
-            preset = context.session.service(Presets).variables(self.build, build_environment(context, self.build))
-            signature.value("the preset's toolchain", [each for each in preset.items() if is_about_toolchain(each[0])])
+        if preset := preset_of(context.session, self.build):
+            chosen = [each for each in preset.variables.items() if is_about_toolchain(each[0])]
+            signature.value("the preset's toolchain", (chosen, list(map(preset.env.get, _COMPILER_VARIABLES))))
         signature.environment(_COMPILER_VARIABLES)
         signature.files(toolchain.files)
         signature.tool("cmake", context.machine.which("cmake"))
 
-    def _check_ready(self, context: StepContext, toolchain: Toolchain) -> None:
+    def _check_ready(self, context: StepContext, toolchain: ToolchainSetup) -> None:
         build = self.build
         if not (build.source / "CMakeLists.txt").is_file():
             raise UsageError(f"there is no CMakeLists.txt in {build.source}", "set cmake.source in doit-cross.toml")
         for path in toolchain.files:
             if not path.exists():
-                raise UsageError(f"the toolchain's file {path} does not exist", "check toolchain.file")
+                raise UsageError(f"the toolchain's file {path} does not exist", "check toolchain.file or the preset")
         for program, remedy in required_programs(build).items():
             context.machine.require(program, remedy)
 
-    def _prepare_folder(self, context: StepContext, toolchain: Toolchain) -> None:
+    def _prepare_folder(self, context: StepContext, toolchain: ToolchainSetup) -> None:
         from doit_cross.cmake.content_tracker import forget_build
 
         build, session, old = self.build, context.session, read_marker(self.build.folder)

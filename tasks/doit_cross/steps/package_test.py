@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from doit_cross.audit.systems import host_symbols
+from doit_cross.audit.systems import GCC_RUNTIMES, host_symbols
 from doit_cross.cmake.codemodel import load_codemodel, require_codemodel
 from doit_cross.cmake.ctest import CTestListing
 from doit_cross.cmake.folder import BuildDirMarker, write_marker
@@ -174,7 +174,9 @@ class LoadStep(SelfCheckingStep, frozen=True, kw_only=True):
                 is_isolated=True,
             )
 
-        return [TestGroup.alone(check(path)) for path in dynamic]
+        # A compiler's runtime has no search path of its own. It is loaded, and so checked, with the file that needs it.
+        indirect = GCC_RUNTIMES.intersection(name for each in dynamic.values() for name in each.needed)
+        return [TestGroup.alone(check(path)) for path, each in dynamic.items() if each.soname not in indirect]
 
     def _is_module(self, path: str, test_list: TestList) -> bool:
         """Return whether a library takes symbols from the program that loads it."""

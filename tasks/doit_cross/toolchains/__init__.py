@@ -5,15 +5,16 @@ from msgspec.structs import replace
 from doit_cross.api import Machine
 from doit_cross.config.resolved import Build
 from doit_cross.model.errors import UsageError
+from doit_cross.model.platform import Platform
 from doit_cross.system.files import resolve
-from doit_cross.toolchains.linux import armlinux_toolchain, host_toolchain
-from doit_cross.toolchains.toolchain import Toolchain
+from doit_cross.toolchains.linux import C_LIBRARY, armlinux_setup, armlinux_toolchain, host_setup
+from doit_cross.toolchains.toolchain import Toolchain, ToolchainSetup
 
-__all__ = ["Toolchain", "toolchain_for"]
+__all__ = ["Toolchain", "ToolchainSetup", "as_configured", "configured_toolchain", "toolchain_for"]
 
 
-def toolchain_for(build: Build, machine: Machine) -> Toolchain:
-    """Find a variant's toolchain, or raise `Unavailable`. A dry run gets placeholders."""
+def toolchain_for(build: Build, machine: Machine) -> ToolchainSetup:
+    """Find the toolchain to configure a variant with, or raise `Unavailable`. A dry run gets placeholders."""
     choice = build.settings.toolchain
     if choice.by == "file" and not choice.file:
         raise UsageError('toolchain.by is "file", but no file is given', "set toolchain.file")
@@ -21,11 +22,11 @@ def toolchain_for(build: Build, machine: Machine) -> Toolchain:
     own_file = build.settings.cmake.defines.get("CMAKE_TOOLCHAIN_FILE", own_file)
     we_choose = choice.by != "project" and not own_file
     if build.variant.os == "android":
-        from doit_cross.toolchains.android import android_toolchain
+        from doit_cross.toolchains.android import android_setup
 
-        toolchain = android_toolchain(build, machine, we_choose=we_choose)
+        toolchain = android_setup(build, machine, we_choose=we_choose)
     else:
-        find = host_toolchain if build.variant.is_host else armlinux_toolchain
+        find = host_setup if build.variant.is_host else armlinux_setup
         toolchain = find(build, machine, by_variables=we_choose)
     defines, files = dict(toolchain.defines), toolchain.files
     if own_file:
@@ -36,5 +37,25 @@ def toolchain_for(build: Build, machine: Machine) -> Toolchain:
         defines["CMAKE_FIND_ROOT_PATH"] = ";".join(map(str, roots))
         defines["CMAKE_FIND_ROOT_PATH_MODE_PROGRAM"] = "NEVER"
         defines |= {f"CMAKE_FIND_ROOT_PATH_MODE_{kind}": "ONLY" for kind in ("INCLUDE", "LIBRARY", "PACKAGE")}
-    folders = (*(root / "lib" for root in roots), *toolchain.library_folders)
-    return replace(toolchain, defines=defines, files=files, library_folders=folders)
+    return replace(toolchain, defines=defines, files=files)
+
+
+def configured_toolchain(build: Build, platform: Platform, machine: Machine) -> Toolchain:
+    """Return the toolchain that CMake reported as `platform`."""
+    if build.variant.os == "android":
+        from doit_cross.toolchains.android import android_toolchain
+
+        toolchain = android_toolchain(build, platform, machine)
+    elif build.variant.is_host:
+        toolchain = Toolchain(system_libraries=C_LIBRARY)
+    else:
+        toolchain = armlinux_toolchain(build, platform)
+    roots = (resolve(build.root, root) / "lib" for root in build.settings.toolchain.find_root)
+    return replace(toolchain, library_folders=(*roots, *toolchain.library_folders))
+
+
+def as_configured(build: Build, platform: Platform) -> Build:
+    """Return a build whose settings hold the API level and the STL that it was really configured with."""
+    asked = build.settings.android
+    android = replace(asked, api_level=platform.api_level or asked.api_level, stl=platform.stl or asked.stl)
+    return replace(build, settings=replace(build.settings, android=android))

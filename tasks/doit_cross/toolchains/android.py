@@ -9,6 +9,7 @@ from doit_cross.config.android import Android
 from doit_cross.config.resolved import Build
 from doit_cross.model.android import ANDROID_LIBRARIES, NDK_TRIPLES
 from doit_cross.model.errors import UsageError
+from doit_cross.model.platform import Platform
 from doit_cross.model.variant import ABIS, Variant
 from doit_cross.system.files import resolve
 from doit_cross.toolchains.linux import C_LIBRARY
@@ -19,9 +20,10 @@ from doit_cross.toolchains.ndk import (
     Ndk,
     find_ndk,
     named_by_variable,
+    ndk_at,
     pinned_version,
 )
-from doit_cross.toolchains.toolchain import Toolchain
+from doit_cross.toolchains.toolchain import Toolchain, ToolchainSetup
 
 _FIRST_WITHOUT_GCC = 18
 _PAGE_SIZE_IS_OPTIONAL = 27
@@ -31,23 +33,33 @@ _NEVER_SHIPPED = C_LIBRARY.union(ANDROID_LIBRARIES)
 _OWN_COMPILER = {"CMAKE_TOOLCHAIN_FILE", "CMAKE_ANDROID_STANDALONE_TOOLCHAIN", "CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER"}
 
 
-def android_toolchain(build: Build, machine: Machine, *, we_choose: bool) -> Toolchain:
+def android_setup(build: Build, machine: Machine, *, we_choose: bool) -> ToolchainSetup:
     """Return the NDK's toolchain. Without `we_choose` it has no defines, and only the environment names the NDK."""
-    android = _as_configured(build)
+    android = _with_named_ndk(build)
     ndk = find_ndk(android, machine)
     _check_variant(build.variant, android, ndk)
     if ndk is None:
         if not we_choose and _brings_compiler(build) and not (android.ndk or android.ndk_version):
-            return Toolchain(system_libraries=_NEVER_SHIPPED)
+            return ToolchainSetup()
         ndk = _placeholder(android, machine)
     elif we_choose:
         _check_api_level(android, ndk)
-    listed = frozenset(ndk.meta("system_libs"))
-    return Toolchain(
+    return ToolchainSetup(
         defines=_defines(build, android, ndk) if we_choose else {},
         env=dict.fromkeys(NDK_VARIABLES, str(ndk.folder)),
         link_flags=_link_flags(build, ndk),
         files=(ndk.folder / PROPERTIES, ndk.folder / TOOLCHAIN_FILE),
+        description=ndk.name,
+    )
+
+
+def android_toolchain(build: Build, platform: Platform, machine: Machine) -> Toolchain:
+    """Describe the NDK that the build used, or else the one that it was offered."""
+    ndk = (ndk_at(Path(platform.ndk)) if platform.ndk else None) or find_ndk(_with_named_ndk(build), machine)
+    if ndk is None:
+        return Toolchain(system_libraries=_NEVER_SHIPPED)
+    listed = frozenset(ndk.meta("system_libs"))
+    return Toolchain(
         library_folders=_runtime_folders(ndk, build.variant.abi),
         system_libraries=_NEVER_SHIPPED | listed,
         listed_libraries=listed,
@@ -64,7 +76,7 @@ def _check_variant(variant: Variant, android: Android, ndk: Ndk | None) -> None:
         raise UsageError(f"NDK {'.'.join(map(str, version))} has no gcc", remedy)
 
 
-def _as_configured(build: Build) -> Android:
+def _with_named_ndk(build: Build) -> Android:
     """Return the Android settings, with the NDK that the project's CMake settings name, since that one builds."""
     settings = build.settings
     defines = settings.cmake.defines

@@ -1,12 +1,12 @@
-"""The description of a variant's toolchain that the steps use."""
+"""A variant's toolchain, before and after CMake has configured with it."""
 
 from pathlib import Path
 
 from msgspec import Struct
 
 
-class Toolchain(Struct, frozen=True, kw_only=True):
-    """A variant's toolchain: how to select it in CMake, and where its libraries are."""
+class ToolchainSetup(Struct, frozen=True, kw_only=True):
+    """What CMake is given to select a toolchain. A toolchain file or the project may still choose otherwise."""
 
     defines: dict[str, str] = {}
     """The CMake defines that select the toolchain. Empty if that is left to the project."""
@@ -15,6 +15,15 @@ class Toolchain(Struct, frozen=True, kw_only=True):
     """The flags for every link, which go before the project's own."""
     files: tuple[Path, ...] = ()
     """The files that identify the toolchain. If one changes, the build folder is emptied."""
+    emulator: tuple[str, ...] = ()
+    """The qemu command, until the compiler has said where its C library is. Empty if qemu cannot be used."""
+    description: str = ""
+    """The name to show, such as `NDK 27.1.12297006`."""
+
+
+class Toolchain(Struct, frozen=True, kw_only=True):
+    """The toolchain that a build was configured with: where its libraries are, and how to run its programs here."""
+
     sysroot: Path | None = None
     """The target's root folder, for qemu and the debugger."""
     library_folders: tuple[Path, ...] = ()

@@ -95,7 +95,7 @@ def glibc_floor(context: RuleContext) -> Verdicts:
             yield from _runtime_floor(context, binary, target.max_glibc)
         if target.system == "android" or not needs:
             continue
-        newest, limit = max(needs.values()), target.max_glibc
+        newest, limit = max(needs.values()), target.max_glibc or context.policy.sysroot_glibc
         if not limit:
             unlimited.append(newest)
         elif newest > limit:

@@ -1,5 +1,6 @@
 """All the tests of one build."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -116,7 +117,7 @@ class TestList:
             name=name,
             argv=tuple(argv),
             cwd=cwd,
-            env={**self.build.additions.env, **settings.run.env},
+            env={**self._preset_env, **self.build.additions.env, **settings.run.env},
             rules=PassCriteria(timeout=settings.run.timeout or None),
             cpu_features=settings.devices.cpu_features,
         )
@@ -135,7 +136,17 @@ class TestList:
             test = replace(test, is_script=is_script, rules=rules)
         if additions.env and (not is_script or self.build.variant.is_host):  # else the launcher adds them
             test = replace(test, env={**additions.env, **test.env})
-        self.tests[test.name] = test
+        self.tests[test.name] = replace(test, env=self._preset_env | test.env) if self._preset_env else test
+
+    @functools.cached_property
+    def _preset_env(self) -> dict[str, str]:
+        """The preset's variables, as `ctest --preset` gives them. A cross build's tests get none about this host."""
+        env = self.codemodel.preset_env
+        if not env or self.build.variant.is_host:
+            return env
+        from doit_cross.executor.inputs.device_variables import stays_on_this_host
+
+        return {name: value for name, value in env.items() if name.startswith("QEMU_") or not stays_on_this_host(name)}
 
     def _from_ctest(self, entry: CTestEntry) -> TestSpec:
         settings, given = self.build.settings, entry.properties.get
