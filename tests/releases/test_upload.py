@@ -221,6 +221,8 @@ def test_nothing_is_sent_from_a_shard_or_from_uncommitted_work(tmp_path):
     project, server = new_project(tmp_path), tmp_path / "server"
     project.env = {"TO": str(server)}
     rules = "\nconfigure_file(notes ${CMAKE_SOURCE_DIR}/docs/generated COPYONLY)\ninstall(DIRECTORY docs DESTINATION .)"
+    rules += "\nif(EXISTS ${CMAKE_SOURCE_DIR}/old.h)\nfile(RENAME old.h old.h.included)\nendif()"
+    project.write({"old.h": "tracked"})
     project.edit("CMakeLists.txt", "DESTINATION .)", f"DESTINATION .){rules}")
     for words in (["init"], ["add", "."], ["commit", "-m", "first"]):
         subprocess.run(["git", *words], cwd=project.root, check=True, capture_output=True)

@@ -1,5 +1,6 @@
 """Finding what went into a package that no commit holds."""
 
+import glob
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -8,11 +9,12 @@ from doit_cross.cmake.configured import load_configure_record
 from doit_cross.cmake.content_tracker import load_snapshot
 from doit_cross.config.resolved import Build
 from doit_cross.model.errors import Unavailable
-from doit_cross.observe.inputs import CONTENT
+from doit_cross.observe.inputs import CONTENT, EXISTENCE
 from doit_cross.state.made_files import made_by_any_step
 from doit_cross.state.session import Session
 from doit_cross.system.files import display_path, is_within, resolve
 from doit_cross.system.processes import capture
+from doit_cross.system.version_control import held_by_git
 
 _STATUS = ("git", "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
 
@@ -22,9 +24,11 @@ def uncommitted_files(session: Session, builds: Sequence[Build], packed: Collect
 
     What git ignores, what we fetched, and what the build itself generated does not count.
     """
-    root, used = session.root, set(packed)
+    root, used, probed = session.root, set(packed), set[str]()
     for build in builds:
-        keys = (*load_configure_record(session, build).inputs, *load_snapshot(session.store, build.name).inputs)
+        configured = load_configure_record(session, build).inputs
+        probed.update(key[1:] for key in configured if key[0] == EXISTENCE)
+        keys = (*configured, *load_snapshot(session.store, build.name).inputs)
         used.update(key[1:] for key in keys if key[0] == CONTENT)
     fetched = [resolve(root, each.dest) for build in builds for each in build.settings.fetch.values()]
     made, found = made_by_any_step(session), set()
@@ -33,10 +37,18 @@ def uncommitted_files(session: Session, builds: Sequence[Build], packed: Collect
             continue
         for is_tracked, path in _changes(top):
             name = display_path(path, root)
+            if is_tracked and name in probed and _was_moved_aside(path):
+                continue
             is_used = is_tracked or (name in used and not any(is_within(path, dest) for dest in fetched))
             if is_used and session.digests.of(path) not in made.get(path, ()):
                 found.add(os.path.relpath(path, root))
     return sorted(found)
+
+
+def _was_moved_aside(path: str) -> bool:
+    """Return whether a file only has a longer name now, as zlib's configure makes `zconf.h.included` of `zconf.h`."""
+    copies = () if os.path.lexists(path) else glob.glob(f"{glob.escape(path)}?*")
+    return any(os.path.isfile(copy) and held_by_git({path: copy}) for copy in copies)
 
 
 def _work_tree(folder: Path) -> Path | None:

@@ -50,7 +50,9 @@ def _shrunk_classes(context: RuleContext) -> Verdicts:
         named = (each for each in classes if f"/{each.name.partition('/')[2]}" in binary.class_names)
         lost = [each.name.replace("/", ".") for each in named if "/" in each.name and not rules.keeps(each, classes)]
         if lost and not is_prefab(binary):
-            yield Defect(
+            # An AAR that brings no rules at all leaves them to the app, or to another library.
+            verdict = Defect if "proguard.txt" in context.file_set.sizes else Undecided
+            yield verdict(
                 binary.path,
                 f"it looks up {listed(lost)} by name, and an app's shrinker may rename or remove that: "
                 f"add `-keep class {min(lost)} {{ *; }}` to the AAR's proguard.txt (plugins.jni.proguard)",
