@@ -35,7 +35,7 @@ def variant_compiler(build: Build) -> Command:
     if compiler.get("target") and "Clang" in compiler.get("id", ""):
         command.append(f"--target={compiler['target']}")
     if "-nostdinc" in given:  # linux_target.cmake has led the compiler to the sysroot's C library
-        command += (arg for arg in given if arg.startswith("-L"))
+        command += (arg for arg in given if arg.startswith(("-L", "-Wl,-rpath-link")))
     if external := cache.get(f"CMAKE_{language}_COMPILER_EXTERNAL_TOOLCHAIN"):
         command += [f"--gcc-toolchain={external}"] if "Clang" in compiler.get("id", "") else []
     is_arm32 = not build.variant.is_host and ABIS[build.variant.abi].elf_machine == "EM_ARM"
