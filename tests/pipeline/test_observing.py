@@ -1,5 +1,6 @@
 """What configure, rules and [gen_code] commands really use is an input, and what they leave behind is removed."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -212,21 +213,44 @@ def test_a_users_files_in_the_build_folder_survive(tmp_path):
     assert sorted(saved(project)) == ["edited", "notes"]
 
 
-def test_a_download_outlasts_a_configure_until_its_patch_changes(tmp_path):
+@pytest.mark.parametrize("folder", ["build/host", "."])
+def test_a_download_outlasts_a_configure_until_its_patch_changes(tmp_path, folder):
     lists = """include(FetchContent)
 FetchContent_Declare(part URL $ENV{PART} PATCH_COMMAND cp ${CMAKE_SOURCE_DIR}/patch.txt patched.txt)
 FetchContent_MakeAvailable(part)
 configure_file(${part_SOURCE_DIR}/patched.txt out.txt)
-# first"""
-    project = project_with(tmp_path, lists, {"patch.txt": "1", "../part/readme": ""})
+file(DOWNLOAD $ENV{PART} ${CMAKE_BINARY_DIR}/data/part.tar EXPECTED_HASH MD5=$ENV{MD5})
+file(WRITE ${CMAKE_BINARY_DIR}/data/first.txt "")"""
+    files = {"patch.txt": "1", "data/mine.txt": "", "../part/readme": ""}
+    project = project_with(tmp_path, lists, files, toml=f'build_dir = "{folder}"')
+    out = project.root / folder / "out.txt"
     archive = Path(shutil.make_archive(tmp_path / "part", "tar", tmp_path, "part"))
     with Server() as server:
         project.env["PART"] = server.offer("part.tar", archive.read_bytes())
-        assert built(project) == "1"
+        project.env["MD5"] = hashlib.md5(archive.read_bytes()).hexdigest()
+        assert built(project, out) == "1"
         project.edit("CMakeLists.txt", "first", "second")
-        assert (built(project), len(server.requests)) == ("1", 1)
-        project.write({"patch.txt": "2"})
-        assert built(project) == "2"
+        assert (built(project, out), len(server.requests)) == ("1", 2)
+        assert (project.root / "data/mine.txt").exists()
+        assert not (project.root / "data/first.txt").exists()  # the folder around a download is not one itself
+        project.write({"patch.txt": "2", f"{folder}/_deps/part-src/readme": "my edit"})
+        assert built(project, out) == "2"
+        assert saved(project) == ["my edit"]
+
+
+def test_a_link_into_proc_counts_only_by_where_it_leads(tmp_path):
+    lists = "set(top ${CMAKE_SOURCE_DIR})\n"
+    lists += "execute_process(COMMAND cat random/uuid id OUTPUT_FILE build/host/out.txt WORKING_DIRECTORY ${top})"
+    project = project_with(tmp_path, lists, {"kernel/uuid": "plain"})
+    (project.root / "id").symlink_to("/proc/self/stat")
+    (project.root / "random").symlink_to("/proc/sys/kernel/random")
+    assert "(cat)" in built(project)
+    (project.root / "id").unlink()
+    project.write({"id": "a file"})
+    assert built(project).endswith("a file")
+    (project.root / "random").unlink()
+    (project.root / "random").symlink_to("kernel")
+    assert built(project) == "plaina file"
 
 
 @BOTH_GENERATORS

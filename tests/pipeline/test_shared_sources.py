@@ -89,3 +89,26 @@ def test_an_edit_made_after_the_run_began_is_guarded(tmp_path):
     project.edit("width.sh", "sleep 0.5", "true")
     assert "width.h was edited" in project.doit("editor", "build", code=2).output
     assert (project.root / "width.h").read_text() == "mine\n"
+
+
+def test_a_library_that_lld_links_among_the_sources_is_fresh_and_is_cleaned_once_declared(tmp_path):
+    need("cmake", "ninja", "clang", "ld.lld")
+    lists = """cmake_minimum_required(VERSION 3.20)
+project(linked C)
+add_link_options(-fuse-ld=lld)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_SOURCE_DIR}/bin)
+add_library(part SHARED part.c)
+add_executable(app app.c)
+target_link_libraries(app part)
+"""
+    files = {"CMakeLists.txt": lists, "part.c": "int first;", "app.c": "int main(void) { return 0; }", "bin/mine": ""}
+    project = Checkout(tmp_path / "project", files | {"doit-cross.toml": 'default.arm_os = "host"'}, {"CC": "clang"})
+    project.doit("build")
+    project.edit("part.c", "first", "second")
+    project.doit("build")
+    assert not project.doit("build").ran
+    assert "left bin/libpart.so: it is not in a build folder" in project.doit("clean", "--dry-run").output
+
+    project.write({"doit-cross.local.toml": 'cmake.source_outputs = ["bin"]'})
+    project.doit("clean")
+    assert [path.name for path in (project.root / "bin").iterdir()] == ["mine"]

@@ -87,10 +87,12 @@ class BuildRecorder:
         """Record the rules that ran and the files that they made. Return the files whose maker is unknown."""
         matcher, created, updated = JobMatcher(self._graph), set[str](), set[str]()
         for job in self._reader.jobs():
-            created |= job.created
-            updated |= job.updated
             if not (rules := matcher.rules_of(job)):
                 self._without_rule |= job.inputs
+            # lld opens its old output, to have it freed in the background.
+            self._reader.count_as_created(job, (path for rule in rules if not rule.is_custom for path in rule.outputs))
+            created |= job.created
+            updated |= job.updated
             for rule in rules:
                 self._record_rule(rule, job, matcher)
         unseen = self._record_unseen(changed_outputs, before)

@@ -142,6 +142,13 @@ class LogReader:
         self._read(job, map(self._parsed, events))
         return job
 
+    def count_as_created(self, job: ObservedJob, paths: Iterable[str]) -> None:
+        """Take these paths, if the job replaced them whole, as its products even though it opened the old files."""
+        replaced = job.emptied.intersection(paths) & job.updated
+        job.updated -= replaced
+        job.created |= replaced
+        self._rewritten_sources.difference_update(CONTENT + display_path(path, self._states.root) for path in replaced)
+
     def recover(self) -> tuple[list[ObservedJob], set[str], set[str]]:
         """Return the jobs of a command that was killed, the files that they created, and those that they updated.
 
@@ -264,8 +271,10 @@ class LogReader:
             keys[PROGRAM + name] = ""
             if letter == "M":
                 return keys
+        if letter in "RQL" and self.names.leads_to_kernel(path):  # only where the links lead counts
+            return keys | self._link_keys(spelling)
         if letter == "K":
-            keys |= {LINK + display_path(link, root): link for link in self.names.links_on(spelling)}
+            keys |= self._link_keys(spelling)
         elif letter == "G" and (top := self.names.work_tree(path)):
             return {inputs.MODIFIED + display_path(top, root): ""}
         elif letter == "S":
@@ -276,6 +285,9 @@ class LogReader:
         if kind != EXISTENCE or not self.names.leads_to_project(path):
             keys[kind + display_path(path, root)] = path
         return keys
+
+    def _link_keys(self, spelling: str) -> dict[str, str]:
+        return {LINK + display_path(link, self._states.root): link for link in self.names.links_on(spelling)}
 
     def _shell_keys(self, code: bytes) -> dict[str, str]:
         """A shell never calls getenv, so the variables that its code names count."""

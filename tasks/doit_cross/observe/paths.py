@@ -13,6 +13,7 @@ from doit_cross.system.files import is_within
 from doit_cross.system.processes import capture
 
 _SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm/)|run(?!/media/)|var/run|tmp/hsperfdata_[^/]*)(/|$)|/etc/ld\.so\.cache")
+_KERNEL = re.compile(r"/(proc|sys)(/|$)")
 # Python's bytecode follows its source, and an object of git's never changes.
 _ANYWHERE = re.compile(
     r"/(__pycache__|\.git/(.*/)?objects|CMakeFiles/Progress|\.doit-cross(-saved)?)(/|$)|/\.doit-cross-ccache\.log"
@@ -91,6 +92,11 @@ class PathNames:
                     yield name
                 waiting += target.split("/")[::-1]
                 done = "" if target.startswith("/") else os.path.dirname(done)
+
+    def leads_to_kernel(self, path: str) -> bool:
+        """Return whether links lead a path into /proc or /sys, as they do /etc/mtab."""
+        real = os.path.realpath(path) if os.path.islink(path) else self._real(os.path.dirname(path))
+        return bool(_KERNEL.match(real))
 
     def is_in_project(self, path: str) -> bool:
         return is_within(path, self._root)
