@@ -5,6 +5,7 @@ import tarfile
 import pytest
 
 from support.cli import Checkout, need
+from support.miniatures import published
 
 BOTH = "--arm_abi=armv8,armv7hf"
 GENERATE = "COMMAND sh ${CMAKE_SOURCE_DIR}/width.sh ${CMAKE_SIZEOF_VOID_P} ${CMAKE_SOURCE_DIR}/width.h"
@@ -112,3 +113,26 @@ target_link_libraries(app part)
     project.write({"doit-cross.local.toml": 'cmake.source_outputs = ["bin"]'})
     project.doit("clean")
     assert [path.name for path in (project.root / "bin").iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_each_variant_tests_and_packs_its_own_of_a_program_that_is_linked_among_the_sources(tmp_path, generator):
+    need("cmake", "ninja", "make", "aarch64-linux-gnu-gcc", "arm-linux-gnueabihf-gcc", "qemu-aarch64", "qemu-arm")
+    lists = """cmake_minimum_required(VERSION 3.20)
+project(linked VERSION 1.0 LANGUAGES C)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_SOURCE_DIR}/bin)
+add_executable(app app.c)
+install(TARGETS app)
+enable_testing()
+add_test(NAME width COMMAND app ${CMAKE_SIZEOF_VOID_P})
+"""
+    files = {
+        "CMakeLists.txt": lists,
+        "app.c": "int main(int count, char **words) { return words[1][0] - '0' != sizeof words; }",
+        "doit-cross.toml": f'[cmake]\ngenerator = "{generator}"\ndefines.CMAKE_BUILD_TYPE = "Release"',
+    }
+    project = Checkout(tmp_path / "project", files)
+    project.doit("test_arm", "publish", BOTH)
+    for abi, elf_class in {"armv8": 2, "armv7hf": 1}.items():
+        assert published(project, f"armlinux.{abi}.gcc")["bin/app"][4] == elf_class
+    assert not project.doit("test_arm", "publish", BOTH).ran

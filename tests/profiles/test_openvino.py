@@ -76,6 +76,7 @@ def test_each_variant_publishes_its_own_and_newest_code(openvino, ndk):
     openvino.doit("both")
     openvino.edit("src/core.c", "first edition", "later edition")
     openvino.doit("both")
+    assert openvino.doit("both").ran == set()
     for variant in (PHONE, f"{PHONE}.profiling"):
         assert "runtime/lib/libopenvino_arm_cpu_plugin.so" in published(openvino, variant)
         library = published(openvino, variant)["runtime/lib/libopenvino.so"]

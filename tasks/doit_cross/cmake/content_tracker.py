@@ -125,12 +125,9 @@ class ContentTracker:
 
     def writes_sources(self) -> bool:
         """Return whether the build was seen to write in the source tree, or has a new rule that says it will."""
-        written = list(self.snapshot.guarded)
-        if self._rules_digest() != self.snapshot.rules:
-            written += (
-                path for rule in self._tool.rules(self._build.folder) if rule.is_custom for path in rule.outputs
-            )
-        return bool(self.sources.among(written))
+        is_new = self._rules_digest() != self.snapshot.rules
+        declared = [path for rule in self._tool.rules(self._build.folder) for path in rule.outputs] if is_new else []
+        return bool(self.sources.of(self.snapshot) or self.sources.among(declared))
 
     def run_pass(self, commands: BuildCommands, *, has_changes: bool, is_first: bool, is_shared: bool) -> PassResult:
         """Remove the stale rules' outputs, start the build tool, and record what it did, however it ends.
@@ -276,7 +273,7 @@ class ContentTracker:
         after.rules, after.targets = self._rules_digest(), [] if result.needs_another else targets
         if not ended.is_first:
             after.uncached = before.uncached | after.uncached
-        for path in self.sources.among(after.guarded) if ended.is_shared else ():
+        for path in self.sources.of(after) if ended.is_shared else ():
             after.outputs[path] = after.inputs[CONTENT + display_path(path, self._build.root)] = CHANGED_IN_USE
         self.snapshot = after
         if cleaner or after != before or self.graph.runs != old_runs:

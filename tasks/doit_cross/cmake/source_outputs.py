@@ -52,10 +52,14 @@ class SourceOutputs:
         outside = (path for path in written if not self._inventory.is_inside(path))
         return self._declared.union(path for path in outside if "/.git/" not in path)  # `git status` writes there
 
+    def of(self, snapshot: Snapshot) -> set[str]:
+        """Return the same for all that a build wrote. Programs and libraries may be linked there too."""
+        return self.among((*snapshot.guarded, *snapshot.outputs))
+
     def displaced(self, snapshot: Snapshot) -> dict[str, str]:
         """Return the files from the last build that another variant has written since, each with our copy."""
         digest = self._session.digests.of
-        copies = {path: self._copy(path) for path in self.among(snapshot.guarded)}
+        copies = {path: self._copy(path) for path in self.of(snapshot)}
         differing = [path for path, copy in copies.items() if os.path.isfile(copy) and self._differ(path, copy)]
         replaceable = self._declared | self._as_generated(differing)
         return {
@@ -91,7 +95,7 @@ class SourceOutputs:
         try:
             yield
         finally:
-            written = self.among(snapshot().guarded)
+            written = self.of(snapshot())
             sources.adopt(written & generated_before)  # a generator may read the old file, to compare
             configured = load_configure_record(self._session, self._build).sources  # the build may fill placeholders
             kept = self._declared | self._as_generated(written)
