@@ -18,11 +18,15 @@ class Devices(Section, frozen=True, kw_only=True):
     max_size_mb: Annotated[float, Meta(gt=0)] = 4096
     """The size limit of that folder, in MB. The least recently used files are removed first."""
     link_above_kb: Annotated[float, Meta(ge=0)] = 256
-    """Data files above this size in kB reach a test as symbolic links, and smaller ones as copies."""
+    """Data files above this size in kB are not copied into a sandbox while a test only reads them."""
     strip_debug: bool = True
     """Leave large debug sections out of the programs and libraries that are sent."""
     map_paths: bool = True
-    """Preload a library that leads this host's paths into a test's sandbox, and asks for the files that it lacks."""
+    """Preload a library that leads this host's paths into a test's sandbox, and asks for files and variables."""
+    share: tuple[str, ...] = ()
+    """Folders outside the project whose files a test on a phone or board may ask for."""
+    withhold: tuple[str, ...] = ()
+    """Variables and paths, or globs of them, that such a test must do without. It then finds them absent."""
     parallel: Annotated[int, Meta(ge=1)] | None = None
     """How many tests run at once on one device. The default is one on a phone or board, and one for each core on qemu
     and this host. There `CTEST_PARALLEL_LEVEL` overrides it.

@@ -3,8 +3,7 @@
 import hashlib
 import os
 import time
-from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from signal import Signals
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, cast
 from msgspec import Struct
 
 from doit_cross.model.device import DeviceInfo, Requirement
-from doit_cross.state.digests import EXECUTABLE_MARK, FOLDER, content_hash
+from doit_cross.state.digests import EXECUTABLE_MARK, content_hash
 from doit_cross.system.processes import check_cancelled
 
 if TYPE_CHECKING:
@@ -21,8 +20,10 @@ if TYPE_CHECKING:
 
 CHUNK = 1 << 18
 MANY_FILES = 200
-MTIME = 1_577_836_800
-"""The old mtime that every staged file gets, so that a write is detected however coarse the clock is."""
+MTIME_NS = 1_577_836_800 * 10**9
+"""The old mtime of a blob, so that a write is detected however coarse the clock is."""
+SANDBOX = "\0"
+"""Stands for the sandbox's own path in a link's text."""
 
 
 class StagedFile(Struct, frozen=True):
@@ -35,6 +36,34 @@ class StagedFile(Struct, frozen=True):
     digest: str
     """The digest from `Digests`, which includes the exec bit."""
     role: Literal["program", "library", "data"]
+    mode: int | None = None
+    mtime_ns: int = MTIME_NS
+    is_private: bool = False
+    may_link: bool = True
+    """Whether large data may be a link to its blob."""
+    replaces: bool = False
+    """Whether it takes the place of a placeholder or of such a link, unless a program has changed that."""
+
+
+class Node(NamedTuple):
+    """A path in a sandbox for which no content is sent: a folder, a link, or a placeholder with a file's size."""
+
+    path: str
+    kind: Literal["folder", "link", "placeholder"]
+    mode: int = 0o644
+    mtime_ns: int = MTIME_NS
+    size: int = 0
+    text: str = ""
+
+
+class Status(NamedTuple):
+    """What `lstat` says on a device. The times are in nanoseconds, by its clock."""
+
+    mode: int
+    size: int
+    inode: int
+    mtime_ns: int
+    ctime_ns: int
 
 
 class SharedData:
@@ -43,8 +72,6 @@ class SharedData:
     def __init__(self, files: Iterable[StagedFile], folders: Iterable[str]) -> None:
         self.files = {file.path: file for file in files}
         self.folders = tuple(folders)
-        self.by_place = {path: file.digest for path, file in self.files.items()} | dict.fromkeys(self.folders, FOLDER)
-        self.by_source = {file.source: file.digest for file in self.files.values()}
 
 
 class SandboxSpec(Struct, frozen=True):
@@ -55,19 +82,11 @@ class SandboxSpec(Struct, frozen=True):
     """Folders that must exist, though they may be empty."""
     shared: SharedData | None = None
     """Further files and folders. Where both have a path, `files` wins."""
+    nodes: tuple[Node, ...] = ()
 
     @property
     def all_files(self) -> list[StagedFile]:
         return [*(self.shared.files.values() if self.shared else ()), *self.files]
-
-    def by_place(self) -> ChainMap[str, str]:
-        """Return the digest of each path in the sandbox. More may be added to the result."""
-        own = {file.path: file.digest for file in self.files} | dict.fromkeys(self.folders, FOLDER)
-        return ChainMap(own, self.shared.by_place if self.shared else {})
-
-    def by_source(self) -> Mapping[str, str]:
-        """Return the digest of each host file."""
-        return ChainMap({file.source: file.digest for file in self.files}, self.shared.by_source if self.shared else {})
 
 
 class Input(Protocol):
@@ -81,12 +100,22 @@ class Input(Protocol):
     def stop(self) -> None: ...
 
 
+class Descriptor(NamedTuple):
+    """An open file that a program on a phone or board starts with."""
+
+    number: int
+    path: str
+    """The file on the device, or "&N" for a copy of the descriptor N."""
+    access: int = os.O_RDONLY
+    appends: bool = False
+    offset: int = 0
+
+
 class LiveStreams(Struct, frozen=True, kw_only=True):
     """The connections of a program on a phone or board to its caller, besides stdout."""
 
     stdin: Input | None = None
-    stdin_file: tuple[str, int] = ("", 0)
-    """In place of `stdin`, a file on the device and the offset to read it from."""
+    descriptors: tuple[Descriptor, ...] = ()
     stderr: Callable[[bytes], None] | None = None
     """The receiver of stderr. With None, it is merged into stdout."""
     signals: Callable[[], Sequence[int]] = tuple
@@ -130,12 +159,14 @@ class ProcessExit(Struct, frozen=True, kw_only=True):
     timed_out: bool = False
     is_started: bool = True
     left_processes: bool = False
-    """Whether child processes are still running. This is known only on this host."""
+    """Whether child processes are still running."""
     seconds: float = 0.0
     peak_memory_kb: int = 0
     """The peak memory use. This is known only on phones and boards."""
-    stdin_offset: int = 0
-    """How far the program left its `stdin_file`."""
+    began_ns: int = 0
+    """When it started, by the clock of a phone or board."""
+    offsets: tuple[int, ...] = ()
+    """Where the program left each of its `descriptors`."""
     crash_log: str = ""
     """The device's report of a crash, symbolised where possible."""
 
@@ -174,7 +205,7 @@ class Sandbox(Protocol):
     def run(self, launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
         """Run a program, with stdout and stderr as one stream.
 
-        Its process group ends with it, unless `launch` keeps it.
+        All that it started ends with it, unless `launch` keeps that.
         """
 
     def pull(self, path: str, dest: Path) -> bool:
@@ -184,13 +215,24 @@ class Sandbox(Protocol):
 class GrowingSandbox(Sandbox, Protocol):
     """A sandbox on a phone or board. It cannot see this host's files, so they are added while programs run."""
 
-    def add(self, spec: SandboxSpec) -> dict[str, str]:
-        """Copy more files in, and return the stat keys of those and of their folders."""
+    @property
+    def blobs(self) -> str:
+        """The folder on the device into which links to large data lead."""
+
+    def add(self, spec: SandboxSpec) -> dict[str, Status]:
+        """Put more in, where no program has put anything. Return the status of all but the folders."""
 
     def remove(self, paths: Sequence[str]) -> None: ...
 
-    def snapshot(self) -> dict[str, str]:
-        """Return a stat key for every file and folder in the sandbox. Any write to a file changes its key."""
+    def as_placed(self) -> dict[str, Status]:
+        """Return the status that each file and link had when we put it there."""
+
+    def snapshot(self, folder: str) -> dict[str, Status]:
+        """Return the status of all that lies below one of its folders now. Any write to a file changes that."""
+
+    def read(self, path: str, offset: int = 0) -> bytes: ...
+
+    def read_links(self, paths: Sequence[str]) -> dict[str, str]: ...
 
 
 class Device(Protocol):
@@ -216,6 +258,8 @@ def remote_of(device: Device) -> "RemoteDevice | None":
 
 
 def mode_of(file: StagedFile) -> int:
+    if file.mode is not None:
+        return file.mode
     return 0o755 if file.digest.endswith(EXECUTABLE_MARK) else 0o644
 
 

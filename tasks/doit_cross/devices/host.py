@@ -46,7 +46,8 @@ class HostDevice:
         self._scratch.mkdir(parents=True, exist_ok=True)
         root = Path(tempfile.mkdtemp(prefix="bare.", dir=self._scratch))
         try:
-            for folder in (*spec.folders, *(spec.shared.folders if spec.shared else ())):
+            nodes = (node.path for node in spec.nodes if node.kind == "folder")
+            for folder in (*spec.folders, *nodes, *(spec.shared.folders if spec.shared else ())):
                 (root / folder).mkdir(parents=True, exist_ok=True)
             for file in spec.all_files:
                 (root / file.path).parent.mkdir(parents=True, exist_ok=True)
@@ -134,16 +135,21 @@ def run_on_host(launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
     """Run a program on this host, and pass its output to `output` as it arrives."""
     with contextlib.ExitStack() as stack:
         began = time.monotonic()
+        mark = int.from_bytes(os.urandom(4)) | 1 << 32
+        env = {"PWD": launch.cwd, "DOIT_CROSS_MARK": str(mark), **launch.env}
         try:
-            child = stack.enter_context(spawn(launch.argv, cwd=Path(launch.cwd), env={"PWD": launch.cwd, **launch.env}))
+            child = stack.enter_context(spawn(launch.argv, cwd=Path(launch.cwd), env=env))
         except Unavailable as error:
             output(os.fsencode(f"{error.message}\n"))
             is_missing = getattr(error.__context__, "errno", None) == errno.ENOENT
             return ProcessExit(code=127 if is_missing else 126, is_started=False)  # a shell's codes
-        stack.callback(_end_group, child)
+        host_system.mark(child.pid, mark)
+        stack.callback(_end_all, child, mark)
         timed_out = not _follow(child, output, lambda: launch.is_overdue(began), launch.grace)
         left_processes = False
-        if launch.background_processes and (left_processes := not timed_out and _has_members(child.pid)):
+        if launch.background_processes and not timed_out:
+            left_processes = _has_members(child.pid) or bool(host_system.marked(child.pid, mark))
+        if launch.background_processes and left_processes:
             launch.background_processes.push(stack.pop_all())
     check_cancelled()
     seconds = time.monotonic() - began
@@ -163,12 +169,17 @@ def signal_name(number: int) -> str:
         return f"SIG{number}"
 
 
-def _end_group(child: subprocess.Popen[bytes]) -> None:
-    """Kill what is left of a process group, and wait until none of it can run any more."""
+def _end_all(child: subprocess.Popen[bytes], mark: int) -> None:
+    """Kill what is left of a program, daemons included, and wait until none of it can run any more."""
     signal_group(child.pid, signal.SIGKILL)
     child.wait()
     deadline = time.monotonic() + _DYING_SECONDS
     while _has_members(child.pid) and _has_live_members(child.pid) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    while (daemons := host_system.marked(child.pid, mark)) and time.monotonic() < deadline:
+        for pid in daemons:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
         time.sleep(0.001)
 
 

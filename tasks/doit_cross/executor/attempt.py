@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,11 +48,10 @@ class Staged(Struct, frozen=True):
     device: Device
     collector: InputCollector
     meter: Meter
+    asked_last_time: Sequence[str] = ()
 
 
-def attempt(
-    staged: Staged, watch: TestWatch, log: Path, background: ExitStack | None, after_run: Callable[[], None]
-) -> Attempt:
+def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack | None) -> Attempt:
     """Run a test once and write its log. What it leaves running lasts until `background` closes, if that is given.
 
     Raise a CrossError if the test starts a target program that cannot be run on the device.
@@ -79,8 +78,9 @@ def attempt(
         if background and end.left_processes:
             background.push(serving.pop_all())
         serving.close()
-        after_run()
-        observed = watch.read(staged.collector.hidden if place.sandbox else set())
+        if isinstance(place, DevicePlace):
+            place.mirror.collect(watch, end, asks=place.can_ask(staged.inputs))
+        observed = watch.read()
         if launcher and launcher.output_copy:
             output.search_for_evidence(launcher.output_copy)
         output.add_reports(observed.job.reports)
@@ -108,7 +108,7 @@ def _launcher(staged: Staged, marks: set[str], watch: TestWatch, log: Path) -> "
         return None
     from doit_cross.executor.launcher.server import Launcher
 
-    return Launcher(staged.collector, test, staged.device, staged.meter, watch, log)
+    return Launcher(staged.collector, test, staged.device, staged.meter, watch, log, staged.asked_last_time)
 
 
 def _has_started_target(staged: Staged, launcher: "Launcher | None", observed: Observed) -> bool:

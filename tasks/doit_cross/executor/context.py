@@ -1,6 +1,7 @@
 """What all the tests of one build share: its paths, its toolchain, and facts about its binaries."""
 
 import functools
+import glob
 import mmap
 import os
 import re
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from doit_cross.api import RESULTS
 from doit_cross.cmake.prebuilt import PrebuiltLibraries
-from doit_cross.elf.binary import Binary
+from doit_cross.elf.binary import Binary, string_ranges
 from doit_cross.elf.cache import ElfCache
 from doit_cross.elf.closure import Libraries, unversioned
 from doit_cross.executor.discovery.spec import TestSpec
@@ -21,6 +22,7 @@ from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import UsageError
 from doit_cross.state.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
 from doit_cross.state.file_state import ProjectPaths
+from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.session import Session
 from doit_cross.system.files import display_path, is_within
 from doit_cross.toolchains import configured_toolchain
@@ -91,14 +93,30 @@ class BuildContext:
 
     def compiled_in_paths(self, path: str) -> list[str]:
         """Return the project's paths that a binary holds, apart from its debug information and search path."""
+        bases = b"|".join(re.escape(os.fsencode(base)) for base in self.paths.bases)
+        return self.strings_in(path, re.compile(rb"(?:%s)(?:/[^\0\n%%]{0,4096})?(?=[\0\n%%])" % bases))
+
+    def strings_in(self, path: str, pattern: re.Pattern[bytes]) -> list[str]:
+        """Return the paths that match in the constants of a binary."""
         if not (binary := self.binary(path)):
             return []
-        bases = b"|".join(re.escape(os.fsencode(base)) for base in self.paths.bases)
-        pattern = re.compile(rb"(?:%s)(?:/[^\0\n%%]{0,4096})?(?=[\0\n%%])" % bases)
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            held = dict.fromkeys(map(os.fsdecode, pattern.findall(content, 0, len(content) - binary.debug_bytes)))
+            ranges = string_ranges(file) or [(0, len(content) - binary.debug_bytes)]
+            held = {os.fsdecode(each): None for at, size in ranges for each in pattern.findall(content, at, at + size)}
         search_path = ":".join(binary.search_path)
         return [os.path.normpath(each) for each in held if each not in search_path]
+
+    def strings_among(self, path: str, purpose: str, texts: tuple[str, ...]) -> list[str]:
+        return self._elf_cache.find(path, self.session.digests.of(path), purpose, texts)
+
+    @functools.cached_property
+    def not_in_a_clean_run(self) -> set[str]:
+        """The files that earlier runs' tests left, and the artifacts that this run does not build."""
+        paths, leftovers = self.paths, self.session.service(Leftovers)
+        unbuilt = set(filter(os.path.isfile, self.test_list.unbuilt))
+        unbuilt.update(*(glob.glob(f"{glob.escape(path)}.*") for path in list(unbuilt) if path.endswith(".so")))
+        left = (path for path in leftovers.of_tests() if paths.is_in_build_folder(path) or paths.is_output(path))
+        return (unbuilt - leftovers.tracked(unbuilt)).union(left)
 
     def code_digest(self, path: str) -> str:
         """Return the digest of a file that is only run. A comment or a moved line does not change a built binary's."""

@@ -16,7 +16,6 @@ from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.selection import selected_groups
 from doit_cross.executor.group_job import GroupJob
-from doit_cross.executor.inputs.layout import sandbox_spec
 from doit_cross.executor.suite import SuiteRun, known_test_list
 from doit_cross.model.errors import CrossError
 
@@ -96,7 +95,8 @@ class EarlyStarter:
         inputs = cache.collector.inputs_of(test, devices[0].info)
         # A path that does not exist may be one that the build has yet to make.
         awaits_files = any(not each.exists for found in inputs.references.values() for each in found)
-        must_wait = test.outputs or test.serial or test.required_files or run.session.options.maxfail
+        shares_files = (footprint := cache.record(test.name).footprint) and footprint.is_joined
+        must_wait = shares_files or test.outputs or test.serial or test.required_files or run.session.options.maxfail
         if run.suite.runs and not (awaits_files or must_wait):
             job = run.job(cache, group, lookup, list(devices), None)
             if job.can_prepare_early:
@@ -106,4 +106,4 @@ class EarlyStarter:
                 self._delayed.append(job)
         elif len(devices) == 1 or not run.suite.runs:
             for device in devices:
-                device.stage([sandbox_spec(cache.collector, [inputs])], run.meter)
+                device.stage([cache.first_spec(group.tests, device.info)], run.meter)

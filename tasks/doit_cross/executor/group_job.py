@@ -13,10 +13,10 @@ from doit_cross.executor.group_run import GroupRun
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.job_queue import Job
 from doit_cross.executor.outcome import Outcome, TooManyFailures, not_run, of_all_runs
-from doit_cross.executor.watch import JournalServer
+from doit_cross.executor.watch import JournalServer, OnFootprint
 from doit_cross.model.errors import CrossError, Unavailable
 from doit_cross.model.results import FAILURES
-from doit_cross.state.leftovers import Leftovers
+from doit_cross.observe.footprint import Footprint
 
 _MOST_EDITS = 3
 
@@ -46,6 +46,9 @@ class GroupJob(Job):
         self.processors = max(test.processors for test in group.tests)
         self.reconnect_timeout = settings.devices.wait
         self.has_begun = False
+        self.footprint = Footprint()
+        """That of a speculative job's test."""
+        self.on_footprint: OnFootprint = self._keep_footprint
         self.inputs_seen: dict[str, str] | None = {}
         """The state of the files that its tests asked for, or None if one changed under them."""
         self._retries = settings.run.retries if options.retries is None else options.retries
@@ -63,13 +66,11 @@ class GroupJob(Job):
         self.rank = cache.rank(group.tests, lookup.reasons) + ((0,) if self.can_prepare_early else (1,))
 
     def sandbox_spec(self, device: Device) -> SandboxSpec:
-        from doit_cross.executor.inputs.layout import sandbox_spec
-
-        return sandbox_spec(self.cache.collector, self.cache.collector.for_sandbox(self.group.tests, device.info))
+        return self.cache.first_spec(self.group.tests, device.info)
 
     def new_run(self, device: Device) -> GroupRun:
         run = GroupRun(self.cache, self._suite, self.group, device, self._server, self.lookup.upstream)
-        run.meter, run.retries = self.meter, self._retries
+        run.meter, run.retries, run.on_footprint = self.meter, self._retries, self.on_footprint
         run.can_move = len(self.devices) > 1
         earlier = (each.result for outcomes in self._runs for each in outcomes.values())
         run.failed_before = {result.name for result in earlier if result.status != "passed"}
@@ -90,15 +91,18 @@ class GroupJob(Job):
         for test in self.group.tests:
             self._report(not_run(self._suite, test.name, error))
 
-    def commit(self, on_outcome: Callable[[Outcome], None]) -> bool:
-        """Report a speculative job's outcomes, now and from now on. Return False if the job could not be run."""
-        with self._lock:
-            if self._is_void or self.error or any(outcome.error for outcome in self._outcomes.values()):
-                return False
-            self._on_outcome = on_outcome
-            for outcome in self._outcomes.values():
-                on_outcome(outcome)
-        return True
+    @property
+    def has_verdicts(self) -> bool:
+        """Whether a speculative job, which has ended, could be run."""
+        return not (self._is_void or self.error or any(outcome.error for outcome in self._outcomes.values()))
+
+    def commit(self, on_outcome: Callable[[Outcome], None]) -> None:
+        """Report a speculative job's outcomes."""
+        for outcome in self._outcomes.values():
+            on_outcome(outcome)
+
+    def _keep_footprint(self, name: str, footprint: Footprint, began_ns: int) -> None:
+        self.footprint = self.footprint.followed_by(footprint)
 
     def _sign(self) -> None:
         """Hash the declared inputs now, before any test can change one. An error is met again when the test runs."""
@@ -123,8 +127,6 @@ class GroupJob(Job):
         names = {test.name for test in self.group.tests}
         if self._server and self.has_begun:
             self._server.journal.undo(names)
-        elif not self._server and any(test.outputs and not test.generates for test in self.group.tests):
-            self._session.service(Leftovers).discard(names, self.cache.context.output_areas)
         self.has_begun, run = True, self.new_run(device)
         with contextlib.closing(run.staged()) as tests:
             for test, staged in tests:
@@ -147,6 +149,12 @@ class GroupJob(Job):
             return False
         data = [path for path, role in inputs.files.items() if role == "data"]
         data += (path for folder in inputs.folders for path in folder.files)
+        used = footprint.asked if (footprint := self.cache.record(inputs.test.name).footprint) else ()
+        named = (each.path for found in inputs.references.values() for each in found)
+        data += filter(
+            os.path.isfile, (*named, *(os.path.join(self._session.root, each[1:]) for each in used if each[0] == "R"))
+        )
+        data = [path for path in data if path not in inputs.code]
         largest = self._suite.build.settings.devices.link_above_kb * 1024
         try:
             return all(os.path.getsize(path) <= largest for path in data)

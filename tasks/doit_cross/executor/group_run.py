@@ -18,13 +18,13 @@ from doit_cross.executor.cache.pass_store import CachedPass, Reason
 from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import NOT_BUILT, TestSpec
-from doit_cross.executor.inputs.collect import InputCollector, TestInputs
+from doit_cross.executor.inputs.collect import InputCollector
 from doit_cross.executor.outcome import Outcome, log_path, not_run, result_of
 from doit_cross.executor.places import DevicePlace, HostPlace, Place
 from doit_cross.executor.results import results_archive
 from doit_cross.executor.verdict import Verdict
-from doit_cross.executor.watch import JournalServer, TestWatch
-from doit_cross.model.errors import Cancelled, CrossError, DeviceLost, Failed, Unavailable
+from doit_cross.executor.watch import JournalServer, OnFootprint, TestWatch
+from doit_cross.model.errors import Cancelled, CrossError, DeviceLost, Failed, NotGiven, Unavailable
 from doit_cross.model.results import DEVICE_LOG, FAILURES, TestResult
 from doit_cross.state.leftovers import NO_TEST, Leftovers
 from doit_cross.system.files import display_path, is_within
@@ -59,23 +59,19 @@ class GroupRun:
         self._uncached: set[str] = set()
         self._background = contextlib.ExitStack()
         """Ends the processes that fixtures left running, such as a server."""
-        self._to_sync: Sequence[TestInputs] = ()
+        self.on_footprint: OnFootprint | None = None
+        self._collector = InputCollector(self._context, hides=False) if server else cache.collector
+        """With a journal, the tests see the real folders as they are."""
 
     def staged(self) -> Generator[tuple[TestSpec, Callable[[], Staged]], None, None]:
-        """Yield each test, with a function that gives it ready to start. Neighbours on a device share a sandbox."""
-        stretches = [list(tests) for _, tests in itertools.groupby(self._group.tests, self._needs_sandbox)]
-        with self._background:
-            for tests in stretches:
-                # A later stretch is given what the earlier ones wrote here.
-                is_as_signed = tests is stretches[0] and not tests[0].is_script
-                collector = self._cache.collector if is_as_signed else InputCollector(self._context, hides=False)
-                all_inputs = collector.for_sandbox(tests, self._device.info)
-                with self._place(collector, all_inputs) as place:
-                    for test in tests:
-                        self._to_sync = all_inputs if test is tests[-1] and tests is not stretches[-1] else ()
-                        yield test, functools.partial(self._staged, test, place, collector)
-                    if tests is stretches[-1]:
-                        self._background.close()  # before the sandbox goes to another test
+        """Yield each test, with a function that gives it ready to start. On a device they share a sandbox."""
+        with self._background, contextlib.ExitStack() as stack:
+            sandboxed: Place | None = None
+            for test in self._group.tests:
+                if test.needs_sandbox(self._device.info) and not sandboxed:
+                    sandboxed = stack.enter_context(self._sandbox(test))
+                    stack.callback(self._background.close)  # before the sandbox goes to another test
+                yield test, functools.partial(self._staged, test, sandboxed)
 
     def run(self, test: TestSpec, staged: Callable[[], Staged], reason: Reason, log_suffix: str = "") -> Outcome:
         """Run a test with its retries, and record its verdict at once. A log that shows a failure gets the suffix."""
@@ -94,7 +90,11 @@ class GroupRun:
         except (DeviceLost, Cancelled):
             raise
         except CrossError as error:
-            if isinstance(error, Unavailable) and (self.can_move or ready.place.sandbox):
+            if (
+                isinstance(error, Unavailable)
+                and not isinstance(error, NotGiven)
+                and (self.can_move or ready.place.sandbox)
+            ):
                 raise
             return self.give_up(test, error)
         device = "local" if last.host_only else self._device.info.name
@@ -117,30 +117,40 @@ class GroupRun:
         self._uncached.add(test.name)
         return not_run(self._suite, test.name, error)
 
-    def _needs_sandbox(self, test: TestSpec) -> bool:
-        return test.needs_sandbox(self._device.info)
+    def _asked_last_time(self, test: TestSpec) -> Sequence[str]:
+        return footprint.asked if (footprint := self._cache.record(test.name).footprint) else ()
 
     @contextlib.contextmanager
-    def _place(self, collector: InputCollector, all_inputs: Sequence[TestInputs]) -> Iterator[Place]:
-        context, info = self._context, self._device.info
-        if not all_inputs:
-            yield HostPlace(context, info)
-            return
-        from doit_cross.executor.inputs.layout import sandbox_spec
+    def _sandbox(self, first: TestSpec) -> Iterator[Place]:
+        from doit_cross.executor.mirror import beforehand
+        from doit_cross.executor.mirror.mirror import Mirror
 
-        spec = sandbox_spec(collector, all_inputs)
-        if not (remote := remote_of(self._device)):
-            with self._device.sandbox(spec, self.meter) as folder:
+        context, info, collector, tests = self._context, self._device.info, self._collector, self._group.tests
+        files = beforehand.new_files(collector, info, tests)
+        # On a device, the later tests get theirs when their turn comes.
+        for inputs in self._cache.collector.for_sandbox(tests if info.sees_host_files else [first], info):
+            with contextlib.suppress(CrossError):  # it is met again when the test runs
+                used = self._asked_last_time(first)
+                beforehand.give_inputs(files, collector, inputs, used, asks=collector.can_ask(inputs))
+        if info.sees_host_files:
+            with self._device.sandbox(files.take(), self.meter) as folder:
                 yield HostPlace(context, info, folder)
             return
-        from doit_cross.executor.launcher.shared_files import SharedFiles
+        with Mirror.opened(collector, self._device, self.meter, files, writes_back=bool(self._server)) as mirror:
+            place = DevicePlace(context, info, mirror)
+            place.asked_last_time = {test.name: self._asked_last_time(test) for test in tests}
+            yield place
 
-        with remote.sandbox(spec, self.meter) as sandbox:
-            yield DevicePlace(context, info, SharedFiles(collector, sandbox, spec))
-
-    def _staged(self, test: TestSpec, place: Place, collector: InputCollector) -> Staged:
-        source = collector if place.sandbox else self._cache.collector
-        return Staged(source.inputs_of(test, self._device.info), place, self._device, collector, self.meter)
+    def _staged(self, test: TestSpec, sandboxed: Place | None) -> Staged:
+        info = self._device.info
+        place = sandboxed if sandboxed and test.needs_sandbox(info) else HostPlace(self._context, info)
+        # The paths that it names may have come or gone since the tests began.
+        collector = (
+            InputCollector(self._context, hides=False) if self._server and place.sandbox else self._cache.collector
+        )
+        inputs = collector.inputs_of(test, info)
+        now = self._collector if place.sandbox or self._server else InputCollector(self._context, hides=False)
+        return Staged(inputs, place, self._device, now, self.meter, self._asked_last_time(test))
 
     def _attempts(self, staged: Staged, log: Path) -> tuple[Attempt, int, str]:
         """Return the last attempt, their number, and its caveat. The earlier logs stay beside the last one."""
@@ -161,47 +171,32 @@ class GroupRun:
         return last, number, caveat
 
     def _attempt(self, staged: Staged, log: Path) -> tuple[Attempt, str]:
-        test, missing = staged.inputs.test, list[str]()
-        watch = TestWatch(self._context, test, self._server)
-
-        def bring_files_here() -> None:
-            if staged.place.sandbox and ((test.outputs and not test.generates) or self._to_sync):
-                from doit_cross.executor.inputs.host_outputs import pull_outputs, sync_to_host
-
-                missing.extend(() if test.generates else pull_outputs(self._context, test, staged.place.sandbox, watch))
-                if self._to_sync:
-                    sync_to_host(staged.collector, self._to_sync, staged.place.sandbox, watch)
-
+        test = staged.inputs.test
+        watch = TestWatch(self._context, test, self._server, self.on_footprint)
+        watch.hidden = staged.collector.hidden_from_devices if staged.place.sandbox else set()
         with contextlib.ExitStack() as stack:
             stack.callback(watch.close)
             # What it did counts even if it was not run to its end.
-            stack.callback(watch.read, set())
+            stack.callback(watch.read)
             self._check_ready(staged, watch)
             may_serve = test.sets_up or any(test.name in each.follows for each in self._group.dependencies.values())
-            done = attempt(staged, watch, log, self._background if may_serve else None, bring_files_here)
+            done = attempt(staged, watch, log, self._background if may_serve else None)
             unread = stack.pop_all()
         if done.end.left_processes:
             self._background.push(unread)
         else:
             watch.close()
-        if done.verdict.status == "passed" and (missing := missing or self._missing_outputs(staged, done, watch)):
+        if done.verdict.status == "passed" and (missing := self._missing_outputs(staged, done)):
             done = replace(done, verdict=Verdict("failed", f"it did not write {missing[0]}"))
         return done, watch.caveat
 
     def _check_ready(self, staged: Staged, watch: TestWatch) -> None:
         """Raise a CrossError in the cases that CTest would report as Not Run."""
-        test, sandbox, root = staged.inputs.test, staged.place.sandbox, self._context.root
-        follows_others = bool(self._group.dependencies[test.name].follows)
+        test, root = staged.inputs.test, self._context.root
 
         def exists(path: str) -> bool:
-            if not sandbox:
-                watch.note("P", path)
-                return os.path.exists(path)
-            if follows_others:  # an earlier test may have made or removed it
-                from doit_cross.executor.inputs.host_outputs import is_in_sandbox
-
-                return path == test.cwd or is_in_sandbox(self._context, sandbox, path)
-            return os.path.exists(path) and path not in staged.collector.hidden
+            watch.note("P", path)
+            return (os.path.exists(path) and path not in watch.hidden) or (test.is_bare and path == test.cwd)
 
         if not exists(test.cwd):
             raise Failed(f"its working folder {display_path(test.cwd, root)} does not exist")
@@ -218,13 +213,13 @@ class GroupRun:
         if "/" in arg and not os.access(arg, os.X_OK):
             raise Failed(f"{display_path(arg, root)} is not executable", "give it the exec bit: chmod +x")
 
-    def _missing_outputs(self, staged: Staged, done: Attempt, watch: TestWatch) -> list[str]:
+    def _missing_outputs(self, staged: Staged, done: Attempt) -> list[str]:
         test, sandbox = staged.inputs.test, staged.place.sandbox
         if sandbox and test.generates:  # they become sources, so they must not come from a failed run
             from doit_cross.executor.inputs.host_outputs import pull_outputs
 
-            return pull_outputs(self._context, test, sandbox, watch)
-        paths = {} if sandbox else {display_path(path, self._context.root): path for path in test.outputs}
+            return pull_outputs(self._context, test, sandbox)
+        paths = {display_path(path, self._context.root): path for path in test.outputs}
         unwritten = [path for name, path in paths.items() if name not in done.observed.footprint.writes]
         old = set(filter(os.path.isfile, unwritten))
         old -= self._session.service(Leftovers).tracked(old)

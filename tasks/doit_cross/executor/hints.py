@@ -1,10 +1,7 @@
 """Hints for the user about why a test may have failed."""
 
-import os
-
 from doit_cross.executor.attempt import Attempt, Staged
-from doit_cross.executor.context import SOURCE_SUFFIXES, BuildContext
-from doit_cross.executor.inputs.collect import TestInputs
+from doit_cross.executor.context import SOURCE_SUFFIXES
 from doit_cross.executor.places import DevicePlace
 from doit_cross.state.leftovers import Leftovers
 from doit_cross.system.files import display_path
@@ -24,21 +21,14 @@ def hint(staged: Staged, last: Attempt, follows: set[str]) -> str:
         name = display_path(path, context.root)
         if name in missing and leftover.owner in tests and leftover.owner not in context.test_list.selected:
             return f"it looked for {name}, which {leftover.owner} writes. That test is not selected: select both"
-    if not isinstance(place, DevicePlace) or place.can_map_paths(inputs.test.argv[0]):
+    if not isinstance(place, DevicePlace) or place.can_ask(inputs):
         return ""
-    program, paths = context.binary(inputs.test.argv[0]), _paths_into_checkout(context, inputs)
-    if not (program and paths):
-        return ""
-    why = "its paths are not mapped here (see devices.map_paths)" if program.interpreter else "it is linked statically"
-    remedy = "" if program.interpreter else "link it dynamically, or "
-    return (
-        f"its binary holds the path {paths[0]}, which it cannot open on the device, because {why}:"
-        f" {remedy}pass the path in an argument or a variable"
+    sources = (
+        path for each in filter(context.paths.is_inside, inputs.code) for path in context.compiled_in_paths(each)
     )
-
-
-def _paths_into_checkout(context: BuildContext, inputs: TestInputs) -> list[str]:
-    """Return the existing project paths in the test's binaries, except sources, which `__FILE__` names."""
-    held = (path for each in filter(context.paths.is_inside, inputs.code) for path in context.compiled_in_paths(each))
-    paths = (path for path in held if os.path.exists(path) and not path.endswith(SOURCE_SUFFIXES))
-    return sorted(paths, key=lambda path: not os.path.isfile(path))
+    if not (source := next((path for path in sources if path.endswith(SOURCE_SUFFIXES)), "")):
+        return ""
+    return (
+        f"it cannot ask for files on a device, being static or under map_paths = false. If it looks for some beside"
+        f" {source}, link it dynamically, or pass their path in an argument"
+    )

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ from doit_cross.executor.context import (
     BuildContext,
 )
 from doit_cross.executor.inputs.collect import TestInputs
-from doit_cross.executor.inputs.path_map import PATH_LIBRARY, SPARE_LIBRARIES, TEMP_FOLDER
+from doit_cross.executor.inputs.path_map import OTHER_LIBRARY, PATH_LIBRARY, SPARE_LIBRARIES, TEMP_FOLDER, in_sandbox
 from doit_cross.executor.results import RESULTS_FOLDER
 from doit_cross.executor.watch import TestWatch
 from doit_cross.model.device import DeviceInfo
@@ -31,9 +31,10 @@ from doit_cross.observe.inputs import WITHHELD
 from doit_cross.observe.watcher import FIRST_PROGRAM, HostTools
 from doit_cross.state.c_programs import plain_path
 from doit_cross.state.session import Session
+from doit_cross.system.secrets import is_secret_variable
 
 if TYPE_CHECKING:
-    from doit_cross.executor.launcher.shared_files import SharedFiles
+    from doit_cross.executor.mirror.mirror import Asker, Mirror
 
 DEVICE_ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin:/system/bin:/system/xbin:/vendor/bin"}
 _LEAK_CHECK_FAILED = b"LeakSanitizer has encountered a fatal error"
@@ -97,27 +98,57 @@ class HostPlace:
 
 
 class DevicePlace:
-    """A sandbox on a phone or board, with what sends it the host files that a program asks for."""
+    """A phone or board, where programs run in a mirror of this host's folders."""
 
-    def __init__(self, context: BuildContext, info: DeviceInfo, files: "SharedFiles") -> None:
-        self.context, self.info, self.files, self.sandbox = context, info, files, files.sandbox
+    def __init__(self, context: BuildContext, info: DeviceInfo, mirror: "Mirror", *, is_masked: bool = False) -> None:
+        """If it `is_masked`, programs are shown this host's paths in place of the sandbox's."""
+        self.context, self.info, self.mirror, self.sandbox = context, info, mirror, mirror.sandbox
+        self._is_masked = is_masked
+        self.asked_last_time: Mapping[str, Sequence[str]] = {}
+        """For each test, the `asked` of its last footprint."""
 
-    def can_map_paths(self, program: str) -> bool:
-        """Return whether the library can be preloaded into a program here."""
+    def can_ask(self, inputs: TestInputs) -> bool:
         is_plain = not {" ", ":"} & set(self.sandbox.path)  # the loader splits its list at these
-        return is_plain and self.context.can_preload(self.files.collector.path_library, program)
+        return is_plain and self.mirror.collector.can_ask(inputs)
+
+    def asker(self, inputs: TestInputs, watch: TestWatch | None, env: Mapping[str, str] = os.environ) -> "Asker":
+        """Return who asks on behalf of a program. It may have the variables of `env`."""
+        from doit_cross.executor.mirror.mirror import Asker
+        from doit_cross.executor.mirror.sharing import Variables
+
+        test = inputs.test
+        own = modified(test.env, map(parse_change, test.env_changes), {})
+
+        def folders(name: str) -> list[str]:
+            return [os.path.normpath(os.path.join(test.cwd, each)) for each in (own.get(name) or "").split(":") if each]
+
+        named = [each.path for found in inputs.references.values() for each in found if each.exists]
+        libraries = [*folders(LIBRARY_PATH), *_library_folders(self.context, inputs)]
+        return Asker(watch, Variables(self.context, env), named, folders("PATH"), libraries)
 
     def launch(
-        self, inputs: TestInputs, watch: TestWatch | None = None, name: str | None = None, *, asks: bool = True
+        self,
+        inputs: TestInputs,
+        watch: TestWatch | None = None,
+        name: str | None = None,
+        *,
+        asker: "Asker | None" = None,
+        is_debugged: bool = False,
     ) -> Launch:
-        """Return the launch, with the library if it `asks` for files. `name` is the argv[0] that the program sees."""
-        context, test = self.context, inputs.test
+        """Send a program's inputs, and return its launch. `name` is the argv[0] that it sees."""
+        context, test, asker = self.context, inputs.test, asker or self.asker(inputs, watch)
+        # A debugger starts the program, and not our agent, so nobody could answer its questions.
+        maps_paths, used = self.can_ask(inputs) and not is_debugged, self.asked_last_time.get(test.name, ())
+        if not (maps_paths or is_debugged or test.is_isolated):
+            self.mirror.check_can_run_blind(inputs.code)
+        self.mirror.prepare(asker, inputs, used, asks=maps_paths)
         launch = _plain_launch(context, inputs, self.sandbox.path)
-        launch = replace(launch, env={"TMPDIR": f"{self.sandbox.path}/{TEMP_FOLDER}", **launch.env}, name=name)
-        maps_paths = asks and not test.is_isolated and self.can_map_paths(test.argv[0])
+        env = {"TMPDIR": f"{self.sandbox.path}/{TEMP_FOLDER}", **self._inherited(inputs, asker, used, maps_paths)}
+        launch = replace(launch, env=env | launch.env, name=name)
         if maps_paths:
-            answer = functools.partial(self.files.answer, test, watch.note if watch else lambda letter, path: None)
-            launch = replace(self._with_library(launch), on_question=answer)
+            launch = replace(
+                self._with_library(launch, inputs, asker), on_question=functools.partial(self.mirror.answer, asker)
+            )
         elif launch.env.get("LD_PRELOAD"):  # the agent knows how to preload under a translator
             launch = replace(launch, on_question=lambda question: "")
         if context.marks(inputs.code).isdisjoint(CHECKS_LEAKS):
@@ -130,13 +161,35 @@ class DevicePlace:
     def run(self, launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
         return self.sandbox.run(launch, output)
 
-    def _with_library(self, launch: Launch) -> Launch:
-        context, sandbox, script_folders = self.context, self.sandbox.path, self.files.script_folders
-        bases = sorted({*context.paths.bases, *map(os.path.realpath, context.paths.bases)}, key=len, reverse=True)
-        lines = [sandbox, str(int(bool(script_folders)))]
-        for folder in (*bases, *sorted(script_folders)):
-            lines += (folder, context.path_map.in_sandbox(context.paths.respelled(folder)))
-        env = launch.env | {"DOIT_CROSS_PATHS": "\n".join(lines)}
+    def _inherited(self, inputs: TestInputs, asker: "Asker", used: Sequence[str], asks: bool) -> dict[str, str]:
+        """Return the variables that a program asked for last time, or else those that its code names."""
+        offered, test = asker.variables.offered, inputs.test
+        if asks:
+            names = [name for each in used if each[0] == "V" and not is_secret_variable(name := each[1:])]
+            return {name: offered[name] for name in names if name in offered}
+        asker.note("E", "")
+        own_code = filter(self.context.paths.is_inside, inputs.code)
+        named = {name for path in own_code for name in self.context.strings_among(path, "variables", tuple(offered))}
+        names = sorted(named - test.env.keys() - {name for name, _, _ in map(parse_change, test.env_changes)})
+        return {name: self.mirror.variable(asker, name) or "" for name in names}
+
+    def _with_library(self, launch: Launch, inputs: TestInputs, asker: "Asker") -> Launch:
+        sandbox, binary = self.sandbox.path, self.context.binary(inputs.code[0])
+        assert binary
+        lines = [
+            sandbox,
+            str(int(self._is_masked)),
+            self.sandbox.blobs,
+            binary.interpreter,
+            f"{sandbox}/{PATH_LIBRARY}",
+        ]
+        has_other = bool(self.mirror.collector.shells_library(self.info))
+        lines += ("/system/bin/linker64", f"{sandbox}/{OTHER_LIBRARY}") if has_other else lines[-2:]
+        lines += (text for pair in self.mirror.pairs() for text in pair)
+        env = launch.env | {
+            "DOIT_CROSS_PATHS": "\n".join(lines),
+            "DOIT_CROSS_OFFERS": asker.variables.hashes(launch.env),
+        }
         env["LD_PRELOAD"] = _joined(f"{sandbox}/{PATH_LIBRARY}", env.get("LD_PRELOAD"))
         env[LIBRARY_PATH] = _joined(env.get(LIBRARY_PATH), f"{sandbox}/{SPARE_LIBRARIES}")
         return replace(launch, env=env)
@@ -166,11 +219,12 @@ def _plain_launch(context: BuildContext, inputs: TestInputs, sandbox: str) -> La
     test, inherited = inputs.test, DEVICE_ENV if inputs.is_remote else os.environ
 
     def rewritten(text: str) -> str:
-        return context.path_map.rewritten(text, inputs.references.get(text, ()), sandbox) if sandbox else text
+        is_kept = not sandbox or (inputs.rewritten is not None and text not in inputs.rewritten)
+        return text if is_kept else context.path_map.rewritten(text, inputs.references.get(text, ()), sandbox)
 
     def staged(path: str) -> str:
         is_staged = inputs.is_remote or (sandbox and context.paths.is_inside(path))
-        return f"{sandbox}/{context.path_map.in_sandbox(path)}" if is_staged else path
+        return f"{sandbox}/{in_sandbox(path)}" if is_staged else path
 
     given = inputs.inherited | {name: rewritten(value) for name, value in test.env.items()}
     if context.has_results:

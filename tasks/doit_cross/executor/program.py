@@ -16,7 +16,7 @@ from doit_cross.api import Measurement
 from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.ctest import CTestListing
 from doit_cross.config.resolved import Build, Suite
-from doit_cross.devices.base import Device, Launch, Meter, ProcessExit, remote_of
+from doit_cross.devices.base import Device, Launch, Meter, ProcessExit
 from doit_cross.devices.helpers import Helpers
 from doit_cross.devices.host import exit_of, run_on_host
 from doit_cross.devices.launcher.caller import Caller
@@ -24,10 +24,10 @@ from doit_cross.executor.context import STARTS_PROGRAMS, BuildContext
 from doit_cross.executor.device_choice import SuiteDevices
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
-from doit_cross.executor.inputs.layout import sandbox_spec
 from doit_cross.executor.launcher.on_device import DeviceLauncher
 from doit_cross.executor.launcher.server import Launcher
-from doit_cross.executor.launcher.shared_files import SharedFiles
+from doit_cross.executor.mirror.beforehand import new_files
+from doit_cross.executor.mirror.mirror import Mirror
 from doit_cross.executor.places import DevicePlace, HostPlace
 from doit_cross.executor.results import collecting, pull_results, read_results
 from doit_cross.model.errors import Failed, Unavailable, UsageError, did_you_mean
@@ -79,9 +79,8 @@ class DeviceProgram:
         test = self._test
         launcher = DeviceLauncher(self._collector, test, self.opened_device, Meter(), self._stack, None)
         env = {**os.environ, **test.env, **({"DOIT_CROSS_TERMINAL": "1"} if os.isatty(1) else {})}
-        launch = launcher.stage(replace(test, env=env), test.argv[0])
         with passing_on_signals() as new_signals:
-            return launcher.run(Caller((0, 1, 2), new_signals), launch, None)
+            return launcher.run(replace(test, env=env), test.argv[0], Caller((0, 1, 2), new_signals), None)
 
     def run(self, cores: Sequence[int] = ()) -> Measurement:
         output, results = bytearray(), self._context.results_folder(self.name)
@@ -96,6 +95,7 @@ class DeviceProgram:
             else:
                 place, launch = self._staged
                 end = place.run(replace(launch, cores=sum({1 << core for core in cores})), keep)
+                place.mirror.collect(None, end, asks=False)
                 pull_results(place.sandbox, results)
         text = output.decode(errors="replace")
         if end.code != 0:
@@ -142,13 +142,10 @@ class DeviceProgram:
     @functools.cached_property
     def _staged(self) -> tuple[DevicePlace, Launch]:
         """A sandbox on a phone or board that lasts for all the runs. Files that no argument names come on request."""
-        collector, remote = self._collector, remote_of(self.opened_device)
-        assert remote
-        inputs = collector.inputs_of(replace(self._test, data=()), self._info)
-        spec = sandbox_spec(collector, [inputs])
-        sandbox = self._stack.enter_context(remote.sandbox(spec, Meter()))
-        place = DevicePlace(self._context, self._info, SharedFiles(collector, sandbox, spec))
-        return place, place.launch(replace(inputs, test=self._test))
+        collector, device = self._collector, self.opened_device
+        opened = Mirror.opened(collector, device, Meter(), new_files(collector, self._info), writes_back=False)
+        place = DevicePlace(self._context, self._info, self._stack.enter_context(opened))
+        return place, place.launch(collector.inputs_of(replace(self._test, data=()), self._info))
 
 
 def _run_with_our_streams(launch: Launch, new_signals: Callable[[], list[int]]) -> ProcessExit:

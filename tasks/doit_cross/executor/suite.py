@@ -34,6 +34,7 @@ if TYPE_CHECKING:  # a run with nothing to do needs neither
     from doit_cross.executor.scheduler import Scheduler
     from doit_cross.executor.turn import Turn
     from doit_cross.executor.watch import JournalServer
+    from doit_cross.observe.footprint import Footprint
 
 
 def known_test_list(session: Session, suite: Suite) -> TestList | None:
@@ -71,7 +72,7 @@ class SuiteRun:
         self.reasons: dict[str, Reason] = {}
         """Why each test runs that is not cached."""
         self.jobs: list[GroupJob] = []
-        """The groups that run in sandboxes. All the others belong to the turn in the real folders."""
+        """The jobs of programs that are not tests. Tests belong to the turn."""
         self.early: dict[str, GroupJob] = {}
         """Tests that were started during the build. Their verdicts count only if nothing changed since."""
         self.bytes_sent = 0
@@ -123,13 +124,14 @@ class SuiteRun:
         self.is_started, self.listed = True, test_list
         self._brought = {name for group in groups for name in group.brought}
         cache = ResultCache(self.session, test_list)
-        adopted = self._adopt_early_jobs(cache, groups)
+        early = self._sound_early_jobs(cache, groups)
         for test in (group.tests[0] for group in groups if group.tests[0].disabled):
             result = result_of(self.suite, test.name, ", ".join(self.suite.devices), "skipped")
             self.report(Outcome(replace(result, message="it is DISABLED")))
         with own_sources(self.session, self.suite.build) if self.runs_tests else contextlib.nullcontext():
-            remaining = [group for group in groups if group.tests[0].name not in adopted]
-            sandboxed, plan = self.plan(cache, remaining, self.give_up)
+            sandboxed, plan = self.plan(cache, groups, self.give_up, {name: early[name].footprint for name in early})
+        early = {name: job for name, job in early.items() if name in plan.tests and name not in plan.lookup.reasons}
+        plan.ran.intersection_update(early)
         jobs = []
         for group, devices, lookup in sandboxed:
             self.report_cached(lookup, {})
@@ -137,15 +139,17 @@ class SuiteRun:
                 jobs.append(self.job(cache, group, lookup, devices, self.report))
         self.jobs += jobs
         self.reasons = {
-            name: why for job in self.jobs for name, why in job.lookup.reasons.items()
+            name: why for job in (*self.jobs, *early.values()) for name, why in job.lookup.reasons.items()
         } | plan.lookup.reasons
         if jobs:
             self.scheduler.submit(jobs)
         if plan.lookup.reasons:
             from doit_cross.executor.turn import Turn
 
-            self._turn = Turn(self, plan)
+            self._turn = Turn(self, plan, list(early.values()))
         else:
+            for job in early.values():
+                job.commit(self.report)
             self.report_cached(plan.lookup, {})
 
     def plan(
@@ -153,8 +157,9 @@ class SuiteRun:
         cache: ResultCache,
         groups: Sequence[TestGroup],
         on_error: Callable[[Sequence[TestSpec], CrossError], None],
+        early: Mapping[str, Footprint] | None = None,
     ) -> tuple[list[tuple[TestGroup, list[Device], CacheLookup]], TurnPlan]:
-        """Look up each group that runs only in sandboxes by itself, and all the others together."""
+        """Look up tests together, and each group of other programs by itself."""
         sandboxed, in_real_folders = [], []
         for group in (group for group in groups if not group.tests[0].disabled):
             try:
@@ -162,11 +167,11 @@ class SuiteRun:
             except Unavailable as error:
                 on_error(group.tests, error)
                 continue
-            if self.runs_tests and not all(test.needs_sandbox(each.info) for test in group.tests for each in devices):
+            if self.runs_tests:
                 in_real_folders.append((group, devices))
             else:
                 sandboxed.append((group, devices, self.look_up(cache, group, devices)))
-        return sandboxed, TurnPlan(cache, in_real_folders, self._rerun)
+        return sandboxed, TurnPlan(cache, in_real_folders, self._rerun, early)
 
     def reasons_to_run(self, test_list: TestList, groups: Sequence[TestGroup]) -> dict[str, Reason]:
         """Return why each test would run. Raise Unavailable if no device fits one."""
@@ -202,6 +207,10 @@ class SuiteRun:
             is_of_tests=self.runs_tests,
             server=server,
         )
+
+    def wait_until_staged(self, tick: Callable[[], None]) -> None:
+        if self._turn:
+            self._turn.wait_until_staged(tick)
 
     def wait(self, tick: Callable[[], None] | None = None) -> None:
         if self.jobs:
@@ -274,19 +283,17 @@ class SuiteRun:
             return "--repeat"
         return "--rerun" if self.session.options.rerun else ""
 
-    def _adopt_early_jobs(self, cache: ResultCache, groups: Sequence[TestGroup]) -> set[str]:
-        """Commit the early jobs whose inputs are unchanged now that the build has ended. Return their tests' names."""
+    def _sound_early_jobs(self, cache: ResultCache, groups: Sequence[TestGroup]) -> dict[str, GroupJob]:
+        """Return the early jobs whose inputs are unchanged now that the build has ended, by their tests' names."""
         early, self.early = self.early, {}
         if not early:
-            return set()
+            return {}
         self.scheduler.withdraw(early.values(), Cancelled("the build has ended"))
         # Until a test has ended, it may still ask for a file, and get it as it was during the build.
         self.scheduler.wait(early.values(), lambda job: False)
-        for group in groups:
-            job = early.get(group.tests[0].name)
-            if job and job.group == group and _has_same_inputs(job, cache) and job.commit(self.report):
-                self.jobs.append(early.pop(group.tests[0].name))
-        return {job.group.tests[0].name for job in self.jobs}
+        jobs = ((early.get(group.tests[0].name), group) for group in groups)
+        sound = (job for job, group in jobs if job and job.group == group and job.has_verdicts)
+        return {job.group.tests[0].name: job for job in sound if _has_same_inputs(job, cache)}
 
     def _run_hooks(self, test_list: TestList, commands: Sequence[str], variable: str) -> None:
         """Run each command as a script would, in the build folder. What it writes stays, as data for the tests."""

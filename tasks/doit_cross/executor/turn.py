@@ -5,17 +5,18 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from doit_cross.cmake.source_outputs import own_sources
+from doit_cross.devices.base import remote_of
 from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.context import LOOKS_FOR_TRACER, BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.group_job import GroupJob
 from doit_cross.executor.order import Conflict, Conflicts
 from doit_cross.executor.outcome import Outcome, TooManyFailures
-from doit_cross.executor.turn_plan import TurnPlan, not_in_a_clean_run
+from doit_cross.executor.turn_plan import TurnPlan
 from doit_cross.executor.watch import JournalServer
 from doit_cross.model.errors import Cancelled, CrossError
 from doit_cross.observe.footprint import Footprint
@@ -40,12 +41,12 @@ class _Span(NamedTuple):
 
 
 @contextlib.contextmanager
-def real_folders(context: BuildContext, on_footprint: Callable[[str, Footprint, int], None]) -> Iterator[JournalServer]:
+def real_folders(context: BuildContext) -> Iterator[JournalServer]:
     """Make the real folders as a clean run has them, and undo afterwards what tests must not leave there."""
     with (
-        context.session.service(Leftovers).hidden("tests", not_in_a_clean_run(context)),
+        context.session.service(Leftovers).hidden("tests", context.not_in_a_clean_run),
         contextlib.closing(Journal(context.session, context.paths)) as journal,
-        contextlib.closing(JournalServer(journal, on_footprint)) as server,
+        contextlib.closing(JournalServer(journal)) as server,
     ):
         yield server
 
@@ -53,10 +54,14 @@ def real_folders(context: BuildContext, on_footprint: Callable[[str, Footprint, 
 class Turn:
     """Runs the plan's tests in rounds, in a thread of its own. A round repeats those that broke CTest's order.
 
-    No other suite's tests, and no step that reads the project, run meanwhile.
+    Once a test needs the real folders, no other suite's tests use them, and no step reads the project.
     """
 
-    def __init__(self, run: "SuiteRun", plan: TurnPlan) -> None:
+    def __init__(self, run: "SuiteRun", plan: TurnPlan, early: Sequence[GroupJob] = ()) -> None:
+        """The `early` jobs have ended, and their verdicts have not been reported."""
+        self._early = early
+        self._server: JournalServer | None = None
+        self._has_jobs = threading.Event()
         self.error: BaseException | None = None
         self._run, self._plan, self._session = run, plan, run.session
         self._stop: CrossError | None = None
@@ -79,6 +84,13 @@ class Turn:
             if tick:
                 tick()
 
+    def wait_until_staged(self, tick: Callable[[], None]) -> None:
+        """Wait until the first round's files are on its phones and boards."""
+        if any(remote_of(device) for name in self._plan.tests for device in self._plan.devices[name]):
+            while self._thread.is_alive() and not self._has_jobs.wait(_POLL_SECONDS):
+                tick()
+            self._run.scheduler.wait(self._jobs, lambda job: job.is_staged, tick)
+
     def stop(self, error: CrossError) -> None:
         """Give up the tests that have not started."""
         self._stop = error
@@ -87,21 +99,22 @@ class Turn:
     def _take_turn(self) -> None:
         plan, leftovers = self._plan, self._session.service(Leftovers)
         try:
-            with (
-                own_sources(self._session, self._run.suite.build),
-                self._locked(),
-                real_folders(plan.cache.context, self._on_footprint) as server,
-            ):
-                journal = server.journal
+            with own_sources(self._session, self._run.suite.build), contextlib.ExitStack() as stack:
                 for number in itertools.count(1):
-                    leftovers.discard(plan.lookup.reasons, plan.cache.context.output_areas)
-                    self._run_round(server, is_last=number > _MOST_ROUNDS)
-                    if number > _MOST_ROUNDS or not self._plan_next_round(journal, is_last=number == _MOST_ROUNDS):
+                    if number > _MOST_ROUNDS:
+                        plan.apart.clear()
+                    if not (self._server or plan.apart >= plan.lookup.reasons.keys()):
+                        stack.enter_context(self._locked())
+                        self._server = stack.enter_context(real_folders(plan.cache.context))
+                    leftovers.discard(plan.lookup.reasons.keys() - plan.apart, plan.cache.context.output_areas)
+                    self._run_round(is_last=number > _MOST_ROUNDS)
+                    if number > _MOST_ROUNDS or not self._plan_next_round(is_last=number == _MOST_ROUNDS):
                         break
         except Cancelled as error:
             self._run.give_up([plan.tests[name] for name in plan.lookup.reasons if name not in self._held], error)
         except BaseException as error:
             self.error = error
+        self._take_early_verdicts()
         for name in list(self._held):
             self._run.report(self._outcomes[name])
         self._run.report_cached(plan.lookup, plan.group_of)
@@ -117,7 +130,7 @@ class Turn:
         finally:
             os.close(lock)
 
-    def _run_round(self, server: JournalServer, *, is_last: bool) -> None:
+    def _run_round(self, *, is_last: bool) -> None:
         plan, lookup = self._plan, self._plan.lookup
         for name in lookup.reasons:
             if self._cannot_be_watched(plan.tests[name]):
@@ -126,21 +139,32 @@ class Turn:
                 )
         is_one_at_a_time = all(each.slots == 1 for name in lookup.reasons for each in plan.devices[name])
         is_one_at_a_time &= len({each for name in lookup.reasons for each in plan.devices[name]}) == 1
-        in_one = is_last or is_one_at_a_time or not self._session.service(HostTools).library
+        in_one = is_last or is_one_at_a_time or bool(self._server and not self._session.service(HostTools).library)
         self._unknown = lookup.reasons.keys() - plan.footprints.keys()
         self._conflicts = Conflicts(plan.footprints)
         jobs = []
         for group, devices in plan.jobs(in_one=in_one):
+            server = None if plan.apart.issuperset(group.dependencies) else self._server
             jobs.append(job := self._run.job(plan.cache, group, lookup, devices, self._on_outcome, server))
+            job.on_footprint = self._on_footprint
             job.serial |= any(not plan.footprints.get(test.name, Footprint()).is_complete for test in group.tests)
             self._job_of |= {test.name: job for test in group.tests}
         self._jobs = jobs
+        self._take_early_verdicts()
         self._run.scheduler.submit(jobs)
+        self._has_jobs.set()
         if self._stop:
             self.stop(self._stop)
         self._run.scheduler.wait(jobs, lambda job: False)
         if error := next((job.error for job in jobs if job.error), None):
             raise error
+
+    def _take_early_verdicts(self) -> None:
+        early, self._early = self._early, ()
+        for job in early:
+            name = job.group.tests[0].name
+            self._job_of[name], self._spans[name] = job, _Span(0, 0)
+            job.commit(self._on_outcome)
 
     def _cannot_be_watched(self, test: TestSpec) -> bool:
         context = self._plan.cache.context
@@ -184,7 +208,7 @@ class Turn:
     def _with_other_jobs(self, conflicts: Conflicts, name: str) -> Iterator[Conflict]:
         return (each for each in conflicts.of(name) if self._job_of.get(each.writer) is not self._job_of.get(each.user))
 
-    def _plan_next_round(self, journal: Journal, *, is_last: bool) -> bool:
+    def _plan_next_round(self, *, is_last: bool) -> bool:
         """Drop and undo the tests that CTest's order might have judged otherwise. Return whether any must run."""
         plan, latest = self._plan, set(self._plan.lookup.reasons)
         plan.ran |= latest
@@ -194,12 +218,13 @@ class Turn:
         if not any(each and (each.writes or each.bound) for each in footprints):
             return False
         dropped = dict(self._out_of_order(latest))
-        plan.decide(journal.originals(), dropped)
+        originals = self._server.journal.originals() if self._server else {}
+        plan.decide(originals, dropped)
         if not plan.lookup.reasons:
             return False
         unstarted = (name for name, each in self._outcomes.items() if isinstance(each.error, TooManyFailures))
         if more := dict.fromkeys(plan.tests if is_last else unstarted, Reason("needed")):
-            plan.decide(journal.originals(), more | plan.lookup.reasons)
+            plan.decide(originals, more | plan.lookup.reasons)
         again = [name for name in plan.tests if name in plan.ran and name in plan.lookup.reasons]
         if again:
             causes = [f"{name}: {why}" for name in again if (why := plan.lookup.reasons[name]).kind != "needed"]
@@ -211,13 +236,14 @@ class Turn:
             self._held.pop(name, None)
             self._spans.pop(name, None)
         plan.ran.difference_update(again)
-        journal.undo(again)
+        if self._server:
+            self._server.journal.undo(again)
         return True
 
     def _out_of_order(self, latest: set[str]) -> Iterator[tuple[str, Reason]]:
         """Yield the tests that another disturbed, by running beside them or out of turn."""
         plan, spans = self._plan, self._spans
-        conflicts = Conflicts({name: plan.footprints[name] for name in spans})
+        conflicts = Conflicts({name: plan.as_others_meet_it(name) for name in spans})
         for name in latest & spans.keys():
             for conflict in self._with_other_jobs(conflicts, name):
                 early, late = sorted((conflict.writer, conflict.user), key=plan.position.__getitem__)

@@ -1,34 +1,30 @@
 """Which of the tests in the real folders must run, and which of those must run together."""
 
-import glob
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from doit_cross.devices.base import Device
 from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
-from doit_cross.executor.context import BuildContext
 from doit_cross.executor.discovery.groups import TestGroup, joined
 from doit_cross.executor.order import Conflicts, Providers
 from doit_cross.observe.footprint import Footprint, View
 from doit_cross.state.digests import ABSENT
 from doit_cross.state.file_state import FileState
-from doit_cross.state.leftovers import Leftovers
-
-
-def not_in_a_clean_run(context: BuildContext) -> set[str]:
-    """Return the files that earlier tests left, and the artifacts that this run does not build."""
-    paths, leftovers = context.paths, context.session.service(Leftovers)
-    unbuilt = set(filter(os.path.isfile, context.test_list.unbuilt))
-    unbuilt.update(*(glob.glob(f"{glob.escape(path)}.*") for path in list(unbuilt) if path.endswith(".so")))
-    left = (path for path in leftovers.of_tests() if paths.is_in_build_folder(path) or paths.is_output(path))
-    return (unbuilt - leftovers.tracked(unbuilt)).union(left)
 
 
 class TurnPlan:
     """Goes through the tests in CTest's order, and holds each pass against the files that a clean run would show it."""
 
-    def __init__(self, cache: ResultCache, groups: Sequence[tuple[TestGroup, list[Device]]], rerun: str) -> None:
+    def __init__(
+        self,
+        cache: ResultCache,
+        groups: Sequence[tuple[TestGroup, list[Device]]],
+        rerun: str,
+        early: Mapping[str, Footprint] | None = None,
+    ) -> None:
+        """`early` has the footprints of the tests that have run during the build."""
         self.cache, self._rerun = cache, rerun
         self.position = {name: at for group, _ in groups for name, at in group.positions.items()}
         self.group_of = {test.name: group for group, _ in groups for test in group.tests}
@@ -36,9 +32,12 @@ class TurnPlan:
         tests = (test for group, _ in groups for test in group.tests)
         self.tests = {test.name: test for test in sorted(tests, key=lambda test: self.position[test.name])}
         self.footprints = {name: each for name in self.tests if (each := cache.record(name).footprint)}
-        self.ran: set[str] = set()
+        self.footprints |= early or {}
+        self.ran = set(early or ())
         """The tests whose verdicts from this run stand so far."""
-        self._hidden = not_in_a_clean_run(cache.context) if groups else set()
+        self.apart = set(self.ran)
+        """Those of them, and of those that must run, whose writes stay in a sandbox, as no other test needs them."""
+        self._hidden = cache.context.not_in_a_clean_run if groups else set()
         self.lookup = CacheLookup()
         self.decide({}, {})
 
@@ -46,6 +45,7 @@ class TurnPlan:
         """Set `lookup`. `originals` has what this run's tests have changed, and `dropped` the verdicts that must go."""
         overlay = dict.fromkeys(self._hidden, FileState(ABSENT)) | dict(originals)
         view = View(self.cache.session, overlay, self.cache.context.code_digest)
+        self._in_place = self.ran - self.apart
         found, providers, sees = CacheLookup(), Providers(view), dict[str, set[str]]()
         for name, test in self.tests.items():
             group = self.group_of[name]
@@ -64,15 +64,23 @@ class TurnPlan:
             providers.add(name, footprint)
         if found.reasons:
             self._add_needed(found, sees)
+            self.apart = (self.apart - found.reasons.keys()) | self._may_stay_apart(found.reasons.keys(), sees)
         self.lookup = found
 
+    def as_others_meet_it(self, name: str) -> Footprint:
+        footprint = self.footprints[name]
+        return replace(footprint, writes={}) if name in self.apart else footprint
+
     def jobs(self, *, in_one: bool) -> Iterator[tuple[TestGroup, list[Device]]]:
-        """Yield the tests that must run, joined where they depend on each other or touch each other's files."""
+        """Yield the tests that must run, joined where they depend on each other or touch each other's files.
+
+        With `in_one`, all are joined but those that stay apart.
+        """
         due = [name for name in self.tests if name in self.lookup.reasons]
-        conflicts = Conflicts({name: self.footprints[name] for name in due if name in self.footprints})
+        conflicts = Conflicts({name: self.as_others_meet_it(name) for name in due if name in self.footprints})
         links = {name: {other for each in conflicts.of(name) for other in (each.writer, each.user)} for name in due}
         first_of = dict[int, str]()
-        for name in due:
+        for name in (name for name in due if name not in self.apart):
             links[name].add(first_of.setdefault(0 if in_one else id(self.group_of[name]), name))
         for names in joined(links):
             dependencies = {name: self.group_of[name].dependencies[name] for name in names}
@@ -80,26 +88,43 @@ class TurnPlan:
             group = TestGroup([self.tests[name] for name in names], dependencies)
             yield group, fitting or self.devices[names[0]]
 
+    def _may_stay_apart(self, due: Collection[str], sees: Mapping[str, set[str]]) -> set[str]:
+        """Return the tests that run alone in a sandbox, and have nothing to do with another test's files."""
+        seen = set[str]().union(*sees.values())
+        apart = {
+            name
+            for name in due
+            if not (sees[name] or name in seen or self.group_of[name].has_order or self.tests[name].outputs)
+            and all(self.tests[name].needs_sandbox(each.info) for each in self.devices[name])
+        }
+        known = {name: self.footprints[name] for name in due if name in self.footprints}
+        conflicts = Conflicts(known if len(apart) < len(due) else {})
+        waiting = [name for name in known if name not in apart]
+        for name in waiting:
+            for user in {each.user for each in conflicts.of(name) if each.writer == name and not each.is_lock} & apart:
+                apart.remove(user)
+                waiting.append(user)
+        return apart
+
     def _follow_writers(self, found: CacheLookup, name: str, writers: set[str]) -> None:
         """A test runs if a test whose files it sees does. One that has run, runs again if that test has not."""
         if name in found.cached and (stale := writers & found.reasons.keys()):
             del found.cached[name]
             found.reasons[name] = Reason("follows", min(stale))
-        elif name in self.ran and (absent := writers - self.ran):
+        elif name in self.ran and (absent := writers if name in self.apart else writers - self._in_place):
             found.reasons.setdefault(name, Reason("other", f"it uses files of {min(absent)}"))
 
     def _add_needed(self, found: CacheLookup, sees: Mapping[str, set[str]]) -> None:
-        conflicts = Conflicts({name: self.footprints[name] for name in self.tests if name in self.footprints})
-        waiting, groups_seen = list(found.reasons), set[int]()
+        conflicts = Conflicts({name: self.as_others_meet_it(name) for name in self.tests if name in self.footprints})
+        waiting, groups_seen, in_place = list(found.reasons), set[int](), self._in_place
         for name in waiting:
             group, test = self.group_of[name], self.tests[name]
-            needed = (sees[name] - self.ran) | group.dependencies[name].reads
+            needed = (sees[name] - in_place) | group.dependencies[name].reads
             if test.sets_up:
                 needed.update(each.name for each in group.tests if set(test.sets_up).intersection(each.cleans_up))
             if id(group) not in groups_seen:
                 groups_seen.add(id(group))
-                is_whole = any(each.needs_sandbox(device.info) for each in group.tests for device in self.devices[name])
-                needed.update(each.name for each in group.tests if is_whole or each.name in self.ran)
+                needed.update(each.name for each in group.tests if each.name in self.ran)
             if self.ran:
                 needed.update(self._disturbed_by_rerun(name, conflicts))
             for other in sorted(needed - found.reasons.keys()):
@@ -111,6 +136,6 @@ class TurnPlan:
         """Yield the tests that have run, and must follow this one again or lose their files when it is undone."""
         for conflict in conflicts.of(name):
             other = conflict.user if conflict.writer == name else conflict.writer
-            both_wrote = all(conflict.path in self.footprints[each].writes for each in (name, other))
+            both_wrote = all(conflict.path in self.as_others_meet_it(each).writes for each in (name, other))
             if other in self.ran and (self.position[other] > self.position[name] or (both_wrote and name in self.ran)):
                 yield other

@@ -6,12 +6,14 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from doit_cross.executor.context import READS_ENVIRON, SOURCE_SUFFIXES, BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
-from doit_cross.observe.footprint import Footprint, FootprintReader, View
+from doit_cross.observe.footprint import DeviceUse, Footprint, FootprintReader, View
 from doit_cross.observe.inputs import CONTENT, ENVIRONMENT, IMPLICIT_VARIABLES, VARIABLE
 from doit_cross.observe.logs import LogReader, ObservedJob
 from doit_cross.observe.watcher import Watcher
@@ -24,6 +26,10 @@ from doit_cross.system.hosts import host_system
 
 _LONGEST_SOCKET_FOLDER = 60
 _LARGEST_REQUEST = 1 << 15
+
+
+OnFootprint = Callable[[str, Footprint, int], None]
+"""A callback that gets a test's name, its footprint and when it began."""
 
 
 class Observed(NamedTuple):
@@ -39,9 +45,8 @@ class Observed(NamedTuple):
 class JournalServer:
     """Hears from the library before each change, so that the journal saves the file first. preload.h has the format."""
 
-    def __init__(self, journal: Journal, on_footprint: Callable[[str, Footprint, int], None]) -> None:
-        """`on_footprint` gets each test's name, its footprint and when it began."""
-        self.journal, self.on_footprint = journal, on_footprint
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
         self.watches: dict[str, TestWatch] = {}
         """By token. They stay after their tests have ended, since a daemon may live on."""
         short = tempfile.gettempdir() if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER else "/tmp"
@@ -78,7 +83,17 @@ class JournalServer:
 class TestWatch:
     """The watch on one attempt. Without a server there is no journal, and what the attempt writes stays."""
 
-    def __init__(self, context: BuildContext, test: TestSpec, server: JournalServer | None) -> None:
+    def __init__(
+        self,
+        context: BuildContext,
+        test: TestSpec,
+        server: JournalServer | None,
+        on_footprint: OnFootprint | None = None,
+    ) -> None:
+        self.on_device = DeviceUse()
+        self.hidden: set[str] = set()
+        """The files that a test in a sandbox is not given."""
+        self._on_footprint = on_footprint
         self.began_ns = time.time_ns()
         self.sysroot = ""
         """The folder in which qemu looks first for each path."""
@@ -108,20 +123,27 @@ class TestWatch:
 
     def note(self, letter: str, text: str) -> None:
         """Log an event of the test's that the library cannot see, such as a file that a device asked for."""
-        if self._variables:
-            self._watcher.log(letter, text)
-        else:
-            self._events += os.fsencode(f"{letter}{text}\0")
+        self.note_all([(letter, text)])
+
+    def note_all(self, events: Iterable[tuple[str, str]]) -> None:
+        log = "\0".join(letter + text for letter, text in events)
+        if log and self._variables:
+            self._watcher.log(log[0], log[1:])
+        elif log:
+            self._events += os.fsencode(f"{log}\0")
 
     @property
     def has_journal(self) -> bool:
         return self._journal is not None
 
-    def announce(self, letter: str, path: str) -> None:
-        """Save and log a path that we are about to write (W) or delete (D) on the test's behalf."""
+    def announce(self, path: str) -> None:
+        """Save a resolved path that we are about to change on the test's behalf."""
         if self._journal:
-            self.note(letter, path)
-            self._journal.announce(self._writer, self._context.paths.resolved(path, follow=False))
+            self._journal.announce(self._writer, path)
+
+    def was_made(self, path: str) -> bool:
+        """Return whether a test of this run has created a path."""
+        return bool(self._journal and self._journal.was_made(path))
 
     def has_created(self, path: str) -> bool:
         return bool(self._journal and self._journal.has_created(self._test.name, path))
@@ -151,23 +173,25 @@ class TestWatch:
         self.note("U", f"{os.path.basename(program.argv[0])}, which is static and looks for a debugger,")
         return argv
 
-    def read(self, hidden: set[str]) -> Observed:
-        """Return what the attempt has done so far. A test on a device was not given the `hidden` files."""
-        context, is_here = self._context, self._variables is not None
+    def read(self) -> Observed:
+        """Return what the attempt has done so far."""
+        context, hidden, is_here = self._context, self.hidden, self._variables is not None
         reader = LogReader(self._watcher, View(context.session, {}), [context.build.folder])
         log = self._watcher.read_main_log()
         job = reader.job(bytes(self._events) + log)
         if is_here:
             job.unwatched = job.unwatched or self._watcher.incomplete or ("" if job.loaded else "it cannot be watched")
             self._add_variables(job)
+        job.uses.difference_update(VARIABLE + name for name in self._test.env)
         changes, shared = self._changes(job)
-        before = dict.fromkeys(() if is_here else hidden, FileState(ABSENT))
+        before = dict.fromkeys(hidden, FileState(ABSENT))
         view = View(context.session, before | {each.path: each.before for each in changes}, context.code_digest)
         footprints = FootprintReader(view, reader.names, context.paths, changes)
-        footprint = footprints.read(job, self.began_ns, self.sysroot)
-        if self._server:
-            self._server.on_footprint(self._test.name, footprint, self.began_ns)
-        unsteady = footprints.unsteady or min(shared & job.rewritten, default="")
+        footprint = self.on_device.added_to(footprints.read(job, self.began_ns, self.sysroot))
+        footprint = replace(footprint, is_joined=self.has_journal and not is_here)
+        if self._on_footprint:
+            self._on_footprint(self._test.name, footprint, self.began_ns)
+        unsteady = footprints.unsteady or self.on_device.unsteady or min(shared & job.rewritten, default="")
         return Observed(job, footprint, self._doubt(job, unsteady), is_steady=not unsteady)
 
     def close(self) -> None:
@@ -188,13 +212,18 @@ class TestWatch:
         if ENVIRONMENT in job.uses:
             job.uses.add(f"{VARIABLE}PATH")
         job.uses.add(IMPLICIT_VARIABLES)
-        job.uses.difference_update(VARIABLE + name for name in self._test.env)
 
     def _changes(self, job: ObservedJob) -> tuple[list[Change], set[str]]:
         """Return the attempt's changes, and the paths among them that a running test has changed too."""
         written = {
             self._context.paths.resolved(path, follow=False) for path in job.rewritten | job.appended | job.deleted
         }
+        if (after := self.on_device.after) is not None:
+            digests, changes = self._context.session.digests, []
+            for path in sorted(written | after.keys()):
+                state = FileState(ABSENT) if path in self.hidden else self._context.paths.state(path, digests)
+                changes.append(Change(path, self._writer, state, after=after.get(path, state)))
+            return changes, set()
         if not (journal := self._journal):
             made = (path for path in written if CONTENT + display_path(path, self._context.root) not in job.uses)
             before = dict.fromkeys(written, FileState(UNKNOWN)) | dict.fromkeys(made, FileState(ABSENT))

@@ -43,7 +43,7 @@ def staged_test(session: Session, suite: Suite) -> Iterator[StagedTest]:
     device = run.devices.compatible(cache.context, group.tests)[0]
     reason = Reason("other", "it is a fixture")
     everything = CacheLookup(reasons={test.name: reason for test in group.tests})
-    with real_folders(cache.context, lambda *footprint: None) as server:
+    with real_folders(cache.context) as server:
         group_run = run.job(cache, group, everything, [device], None, server).new_run(device)
         with contextlib.closing(group_run.staged()) as tests:
             for test, staged in tests:
@@ -52,16 +52,15 @@ def staged_test(session: Session, suite: Suite) -> Iterator[StagedTest]:
                     continue
                 inputs, place = (ready := staged()).inputs, ready.place
                 with contextlib.closing(TestWatch(cache.context, test, server)) as watch:
-                    # On a device the debugger starts it, and not our agent, so nobody could answer its questions.
                     launch = (
-                        place.launch(inputs, asks=False)
+                        place.launch(inputs, is_debugged=True)
                         if isinstance(place, DevicePlace)
                         else place.launch(inputs, watch)
                     )
                     try:
                         yield StagedTest(inputs, place, launch)
                     finally:
-                        watch.read(set())
+                        watch.read()
 
 
 def _insist_on_pass(outcome: Outcome) -> None:

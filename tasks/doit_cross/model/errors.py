@@ -37,6 +37,10 @@ class Unavailable(CrossError):
     exit_code = 2
 
 
+class NotGiven(Unavailable):
+    """A program on a device looked for something that only this host has, and that it cannot or may not get."""
+
+
 class DeviceLost(Unavailable):
     """A device stopped answering. That is never a test's failure."""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from doit_cross.observe import inputs
 from doit_cross.observe.inputs import CODE, CONTENT, EXISTENCE, LINK, LISTING, MODE, WRITABLE, InputStates
@@ -24,6 +25,7 @@ FILE_KINDS = CONTENT + CODE + EXISTENCE + LINK + LISTING + MODE + WRITABLE
 _NOT_LISTED = re.compile(r"\.(git|hg|svn|ninja_.*|doit-cross.*)|__pycache__")
 _SHARED_COUNTS = (".gcda", ".profraw")
 """Programs add their coverage counts to these, under a lock of their own."""
+_DEVICE = "/(on the device)"
 _INSTALLED = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/etc/")
 
 
@@ -46,6 +48,12 @@ class Footprint(Struct, frozen=True, omit_defaults=True):
     connected: tuple[str, ...] = ()
     is_complete: bool = True
     """False if the test may have read anything."""
+    asked: tuple[str, ...] = ()
+    """What its programs used of this host's on a phone or board, each as a use's letter and a path or a variable."""
+    on_device: dict[str, str] = {}
+    """The states of that device's own files. `devices/remote/own_files.py` describes the keys."""
+    is_joined: bool = False
+    """Whether it ran there in step with this host's folders, as it shares files with other tests."""
 
     def followed_by(self, later: "Footprint") -> "Footprint":
         """Return the footprint of two runs of a test, one after the other."""
@@ -53,7 +61,37 @@ class Footprint(Struct, frozen=True, omit_defaults=True):
         for name in self.writes.keys() & later.writes.keys():
             writes[name] = self.writes[name]._replace(after=later.writes[name].after)
         addresses = (tuple({*self.bound, *later.bound}), tuple({*self.connected, *later.connected}))
-        return Footprint(later.inputs | self.inputs, writes, *addresses, self.is_complete and later.is_complete)
+        is_complete, asked = self.is_complete and later.is_complete, tuple({*self.asked, *later.asked})
+        return Footprint(
+            later.inputs | self.inputs, writes, *addresses, is_complete, asked, later.on_device, later.is_joined
+        )
+
+
+class DeviceUse(Struct):
+    """What one attempt did on a phone or board, beyond the events that are about this host's files."""
+
+    asked: dict[str, str] = {}
+    """The strongest use of each host path. A variable is "V" and its name, with no use."""
+    own: dict[str, str] = {}
+    made: set[str] = set()
+    """The device's own paths that it left there."""
+    sought: dict[str, bool] = {}
+    """Those that it looked at, each with whether an earlier test had made it."""
+    after: dict[str, FileState] | None = None
+    """How it left the host paths that it changed, if the changes stayed on the device."""
+    unsteady: str = ""
+
+    def added_to(self, footprint: Footprint) -> Footprint:
+        """Return the whole footprint. The device's paths get a folder that no host has, so that order sees them too."""
+        inputs = {f"{EXISTENCE}{_DEVICE}{path}": "file" if is_made else ABSENT for path, is_made in self.sought.items()}
+        writes = {f"{_DEVICE}{path}": Write("replaced", ABSENT, FileState("on the device")) for path in self.made}
+        return replace(
+            footprint,
+            inputs=footprint.inputs | inputs,
+            writes=footprint.writes | writes,
+            asked=tuple(use + name for name, use in self.asked.items()),
+            on_device=self.own,
+        )
 
 
 class View(InputStates):

@@ -72,6 +72,10 @@ class Journal:
         change = self._running.get(test, {}).get(path)
         return bool(change and change.before.digest == ABSENT)
 
+    def was_made(self, path: str) -> bool:
+        changes = self._history.get(path)
+        return bool(changes and changes[0].before.digest == ABSENT)
+
     def prepare_for_unannounced(self, writer: Writer, began_ns: int, areas: Iterable[str]) -> None:
         """Note what exists, and save the files in these areas, for a program that the library cannot enter."""
         with self._lock:

@@ -72,8 +72,7 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
         with self._showing_progress(context, run) as tick:
             if self.for_run:
                 run.start_selected(test_list)
-                if run.jobs:
-                    run.scheduler.wait(run.jobs, lambda job: job.is_staged, tick)
+                run.wait_until_staged(tick)
                 check_cancelled()
             else:
                 self._send_all(context, run, test_list, tick)
@@ -94,16 +93,15 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
                 raise Unavailable(f"{changed} changed while it was sent", "push again") from None
 
     def _layouts(self, run: SuiteRun, test_list: TestList) -> dict["RemoteDevice", list[SandboxSpec]]:
-        from doit_cross.executor.inputs.layout import sandbox_spec
-
         cache, groups = ResultCache(run.session, test_list), run.select(test_list)
         due = run.reasons_to_run(test_list, groups) if self.for_run else test_list.selected
         specs: dict[RemoteDevice, list[SandboxSpec]] = {}
         for group in groups:
             tests = [test for test in group.tests if test.name in due and not (test.disabled or test.is_script)]
             for device in filter(None, map(remote_of, run.devices.compatible(cache.context, tests) if tests else ())):
-                all_inputs = [cache.collector.inputs_of(test, device.info) for test in tests]
-                specs.setdefault(device, []).append(sandbox_spec(cache.collector, all_inputs))
+                for test in tests:
+                    cache.collector.inputs_of(test, device.info)  # raises if it cannot be run as it is described
+                    specs.setdefault(device, []).append(cache.first_spec([test], device.info))
         return specs
 
     @contextlib.contextmanager

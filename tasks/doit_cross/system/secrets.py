@@ -1,14 +1,18 @@
 """Keeping credentials out of logs and reports."""
 
 import functools
+import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 MASK = "***"
 _SECRET_NAME = re.compile(
-    r"(TOKEN(?!I[SZ])|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY)(?!.*_(FILE|PATH|DIR)$)", re.I
+    r"(TOKEN(?!I[SZ]|S)|(API|ACCESS|AUTH)_?TOKENS|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY)"
+    r"(?!.*_(FILE|PATH|DIR|COUNT|LEN|LENGTH|LIMIT|SIZE|TIMEOUT|TTL)$)",
+    re.I,
 )
+_OF_A_LANGUAGE_MODEL = re.compile(r"(^|_)(MAX|MIN|NUM|BOS|EOS|PAD|UNK|SEP|STOP)_(NEW_)?TOKEN", re.I)
 # Too loose for a project's own names, such as FUSE_PASS or SORT_KEY.
 _SECRET_VARIABLE = re.compile(r"((?<!CACHE)_KEY|_PASS|_PWD|_PAT|_AUTH|SSHPASS)$", re.I)
 _URL_USER = re.compile(r"(?<=://)[^/\s]+(?=@)")
@@ -19,33 +23,41 @@ _configured: set[str] = set()
 
 def learn_secrets(named: Mapping[str, str]) -> None:
     """From now on, mask those of these defines or variables whose names say that they are secret."""
-    if new := {value for name, value in named.items() if _SECRET_NAME.search(name)} - _configured:
+    if new := {value for name, value in named.items() if _is_secret_name(name)} - _configured:
         _configured.update(new)
-        _secret_values.cache_clear()
+        _secret_pattern.cache_clear()
 
 
 def is_secret_variable(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or _SECRET_VARIABLE.search(name))
+    return _is_secret_name(name) or bool(_SECRET_VARIABLE.search(name))
+
+
+def _is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(_OF_A_LANGUAGE_MODEL.sub("", name)))
 
 
 @functools.cache
-def _secret_values() -> tuple[str, ...]:
+def _secret_pattern() -> re.Pattern[str] | None:
     inherited = (value for name, value in os.environ.items() if is_secret_variable(name))
-    spellings = {each for value in (*inherited, *_configured) for each in _spellings(value)}
-    return tuple(sorted((each for each in spellings if len(each) >= _SHORTEST_SECRET), key=len, reverse=True))
+    lines = {line.strip() for value in (*inherited, *_configured) for line in value.splitlines()}
+    secrets = sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len, reverse=True)
+    return re.compile("|".join(re.sub(r"\\+|[^A-Za-z0-9]", _spellings, each) for each in secrets)) if secrets else None
 
 
-def _spellings(value: str) -> Iterator[str]:
-    """Yield the forms of a secret in logs: each of its lines, both plain and as a shell would quote it."""
-    for line in value.splitlines():
-        yield line.strip()
-        yield line.strip().replace("'", "'\"'\"'")
+def _spellings(found: re.Match[str]) -> str:
+    """Return a pattern for a character as it stands, and as shells, CMake, Make, Ninja, JSON and URLs escape it."""
+    character = found[0][0]
+    if character == "\\":
+        return r"(?:\\|%5[Cc])+?"
+    in_url = "".join(f"%{byte:02x}" for byte in os.fsencode(character))
+    requoted = r"""|'\\{1,8}''|'"'"'|'\\"'\\"'""" if character == "'" else ""
+    return rf"(?:[\\$]{{0,8}}{re.escape(character)}|(?i:{in_url})|{re.escape(json.dumps(character)[1:-1])}{requoted})"
 
 
 def redact(text: str) -> str:
     """Mask the credentials in URLs, and the values of variables whose names say that they are secret."""
-    for value in _secret_values():
-        text = text.replace(value, MASK)
+    if pattern := _secret_pattern():
+        text = pattern.sub(MASK, text)
     if "://" in text:
         text = _URL_USER.sub(MASK, text)
     return _URL_QUERY.sub(rf"\1{MASK}", text) if "?" in text else text

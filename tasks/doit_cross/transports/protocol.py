@@ -49,6 +49,8 @@ class RequestKind(IntEnum):
     XOR = 23
     WATCH = 24
     CHANGES = 25
+    EXAMINE = 26
+    READ_LINK = 27
 
 
 class ReplyKind(IntEnum):
@@ -62,6 +64,18 @@ class ReplyKind(IntEnum):
     EXITED = 6
     ALIVE = 7
     QUESTION = 8
+    KEPT = 9
+
+
+class Placement(IntEnum):
+    """How the agent makes a path."""
+
+    COPY = 0
+    BLOB_LINK = 1
+    LINK = 2
+    PLACEHOLDER = 3
+    FILL = 4
+    FOLDER = 5
 
 
 def encode(kind: int, *fields: Field, request_id: int = 0) -> bytes:

@@ -84,6 +84,7 @@ extern const char *agent_folder;
 
 int make_folders(const char *path);
 bool lease_is_intact(void);
+void forget_lease(void);
 void exit_if_lease_expired(void);
 void put_health(Buffer *buffer);
 Handler handle_ping, handle_lease, handle_release;
@@ -110,7 +111,8 @@ bool inflate_raw(Bytes input, uint8_t *output, size_t capacity, size_t *size);
 /* tree.c: listing, making and removing folders. */
 
 int put_status_of(Buffer *buffer, const char *path);
-Handler handle_stat, handle_list, handle_remove, handle_mkdir;
+int remove_tree(int parent, const char *name);
+Handler handle_stat, handle_examine, handle_list, handle_read_link, handle_remove, handle_mkdir;
 
 /* changes.c: watching sandboxes. */
 
@@ -129,6 +131,29 @@ size_t watch_processes(struct pollfd *watched, int *timeout_ms);
 void tend_processes(void);
 bool is_awaited(uint32_t id);
 Handler handle_run, handle_stdin, handle_consumed, handle_kill, handle_signal;
+
+/* descriptors.c: their other descriptors. */
+
+enum { MAX_DESCRIPTORS = 32 };
+
+typedef struct {
+    size_t count;
+    struct descriptor {
+        int number, file, copied; /* without a file, it is a copy of another of the program's */
+    } each[MAX_DESCRIPTORS];
+} Descriptors;
+
+int out_of_the_way(int descriptor);
+int open_descriptors(Request *request, uint64_t count, Descriptors *all);
+void install_descriptors(const Descriptors *all);
+void put_offsets(Buffer *report, const Descriptors *all);
+void close_descriptors(Descriptors *all);
+
+/* strays.c: their daemons. */
+
+void mark_process(pid_t agent, size_t slot);
+/* Return whether any was alive. */
+bool signal_strays(pid_t agent, size_t first_slot, size_t slots, int number);
 
 /* environment.c: their environment variables. */
 

@@ -3,8 +3,8 @@
 
 /* A file that is being received has this name until it is whole. */
 #define UPLOAD "scratch/upload"
-/* Every file gets this old date, so that a write shows however coarse the clock is. base.py has the same MTIME. */
-#define MTIME 1577836800
+/* The library's paths.c has the same number. */
+#define PLACEHOLDER_ATIME 218201093
 
 /* A destination for bytes: a file, a hash, or both. The first error is kept, and all that follows it is dropped. */
 typedef struct {
@@ -48,15 +48,20 @@ static void pour_file(Sink *sink, const char *path, uint64_t offset, uint64_t si
     if (fd >= 0) close(fd);
 }
 
-static Sink create(const char *path) {
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+static Sink create(const char *path, int flags) {
+    int fd = open(path, O_WRONLY | O_CLOEXEC | flags, 0600);
     return (Sink){.fd = fd, .error = fd < 0 ? errno : 0};
 }
 
-static int finish(Sink *sink, uint64_t mode) {
-    static const struct timespec TIMES[2] = {{.tv_sec = MTIME}, {.tv_sec = MTIME}};
+static struct timespec time_of(uint64_t nanoseconds) {
+    return (struct timespec){.tv_sec = (time_t)(nanoseconds / 1000000000), .tv_nsec = (long)(nanoseconds % 1000000000)};
+}
+
+static int finish(Sink *sink, uint64_t mode, struct timespec atime, struct timespec mtime) {
     if (sink->fd < 0) return sink->error;
-    if (!sink->error && (fchmod(sink->fd, (mode_t)(mode & 0777)) || futimens(sink->fd, TIMES))) sink->error = errno;
+    if (!sink->error && (fchmod(sink->fd, (mode_t)mode) || futimens(sink->fd, (struct timespec[]){atime, mtime}))) {
+        sink->error = errno;
+    }
     if (close(sink->fd) && !sink->error) sink->error = errno;
     sink->fd = -1;
     return sink->error;
@@ -82,14 +87,6 @@ int handle_read(Request *request) {
     return error;
 }
 
-static int copy_file(const char *source, const char *path) {
-    struct stat status;
-    if (stat(source, &status)) return errno;
-    Sink sink = create(path);
-    pour_file(&sink, source, 0, (uint64_t)status.st_size);
-    return finish(&sink, status.st_mode);
-}
-
 /* The link is symbolic, because Android allows no hard ones. */
 static int link_file(const char *source, const char *path) {
     char target[PATH_MAX];
@@ -97,22 +94,53 @@ static int link_file(const char *source, const char *path) {
     return symlink(target, path) ? errno : 0;
 }
 
+static int place(const char *source, const char *path, uint64_t kind, uint64_t mode, struct timespec mtime, off_t size) {
+    const struct timespec times[] = {mtime, mtime};
+    if (kind == PLACE_BLOB_LINK) return link_file(source, path);
+    if (kind == PLACE_LINK) {
+        return symlink(source, path) || utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW) ? errno : 0;
+    }
+    if (kind == PLACE_FOLDER) {
+        bool exists = !mkdir(path, S_IRWXU) || errno == EEXIST;
+        return !exists || chmod(path, (mode_t)mode) || utimensat(AT_FDCWD, path, times, 0) ? errno : 0;
+    }
+    /* A placeholder is filled in place, since a program may be listing its folder. */
+    if (kind == PLACE_FILL && chmod(path, S_IRUSR | S_IWUSR)) return errno;
+    Sink sink = create(path, kind == PLACE_FILL ? O_TRUNC | O_NOFOLLOW : O_CREAT | O_EXCL);
+    if (kind != PLACE_PLACEHOLDER) {
+        pour_file(&sink, source, 0, UINT64_MAX);
+        return finish(&sink, mode, mtime, mtime);
+    }
+    if (!sink.error && ftruncate(sink.fd, size)) sink.error = errno;
+    return finish(&sink, mode, (struct timespec){.tv_sec = PLACEHOLDER_ATIME}, mtime);
+}
+
+/* The folder keeps its mode and mtime, as if the file had always been in it. */
 int handle_place(Request *request) {
     int error = 0;
     while (!error && request->fields.size) {
-        const char *source = take_text(request), *path = take_text(request);
-        error = take_number(request) ? link_file(source, path) : copy_file(source, path);
+        const char *source = take_text(request), *path = take_text(request), *name = strrchr(path, '/');
+        uint64_t kind = take_number(request), mode = take_number(request), mtime = take_number(request);
+        char folder[PATH_MAX];
+        struct stat before;
+        snprintf(folder, sizeof folder, "./%.*s", name ? (int)(name - path) : 0, path);
+        if (stat(folder, &before)) return errno;
+        bool is_closed = (before.st_mode & S_IRWXU) != S_IRWXU;
+        if (is_closed) chmod(folder, S_IRWXU);
+        error = place(source, path, kind, mode, time_of(mtime), (off_t)take_number(request));
         if (!error) error = put_status_of(&request->reply, path);
+        utimensat(AT_FDCWD, folder, (struct timespec[]){before.st_atim, before.st_mtim}, 0);
+        if (is_closed) chmod(folder, before.st_mode & ~(mode_t)S_IFMT);
     }
     return error;
 }
 
 int handle_begin(Request *request) {
-    finish(&upload, 0);
+    if (upload.fd >= 0) close(upload.fd);
     upload = (Sink){.fd = -1, .error = ENOLCK};
     if (lease_is_intact()) {
         unlink(UPLOAD);
-        upload = create(UPLOAD);
+        upload = create(UPLOAD, O_CREAT | O_EXCL);
     }
     upload.hashes = take_number(request);
     md5_begin(&upload.md5);
@@ -157,7 +185,9 @@ int handle_xor(Request *request) {
 
 int handle_commit(Request *request) {
     const char *path = take_text(request);
-    int error = finish(&upload, take_number(request));
+    uint64_t mode = take_number(request);
+    struct timespec mtime = time_of(take_number(request));
+    int error = finish(&upload, mode, mtime, mtime);
     Bytes expected = take_bytes(request);
     uint8_t digest[MD5_SIZE];
     md5_end(&upload.md5, digest);

@@ -1,15 +1,33 @@
 /* Ending every program that the agent started, however the agent itself ends.
  *
  * Nothing of the agent runs after SIGKILL. So a second process waits for the agent's end of a pipe to close, and then
- * kills the process groups in a table that the two share.
+ * kills the process groups in a table that the two share. It also removes the private files, as the host would have.
  */
 #include "agent.h"
 
+#include <dirent.h>
 #include <signal.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 
-static void guard(int agent, const volatile pid_t *groups) {
+enum { MOST_SWEEPS = 100 };
+
+/* A private blob's name ends in "p", and a sandbox may have a copy. A job that has taken the lease does this itself. */
+static void remove_private_files(void) {
+    if (chdir(agent_folder) || flock(open("lease", O_RDONLY), LOCK_EX | LOCK_NB)) return;
+    DIR *blobs = opendir("contents");
+    for (const struct dirent *entry; blobs && (entry = readdir(blobs));) {
+        if (entry->d_name[strlen(entry->d_name) - 1] != 'p') continue;
+        remove_tree(AT_FDCWD, "sandboxes");
+        unlinkat(dirfd(blobs), entry->d_name, 0);
+    }
+    unlink("scratch/upload");
+    if (blobs) closedir(blobs);
+}
+
+static void guard(int agent, pid_t agents_pid, const volatile pid_t *groups) {
     char byte;
+    forget_lease();
     setsid(); /* a hang-up of the agent's terminal must not reach us */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) close(fd);
     while (read(agent, &byte, 1) < 0 && errno == EINTR) {
@@ -17,6 +35,8 @@ static void guard(int agent, const volatile pid_t *groups) {
     for (size_t i = 0; i < MAX_PROCESSES; i++) {
         if (groups[i] > 0) kill(-groups[i], SIGKILL);
     }
+    for (int sweep = 0; sweep < MOST_SWEEPS && signal_strays(agents_pid, 0, MAX_PROCESSES, SIGKILL); sweep++) usleep(1000);
+    remove_private_files();
     _exit(EXIT_SUCCESS);
 }
 
@@ -28,10 +48,10 @@ volatile pid_t *guarded_groups(void) {
     size_t size = MAX_PROCESSES * sizeof *groups;
     void *table = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (table == MAP_FAILED || pipe2(ends, O_CLOEXEC)) return NULL;
-    pid_t pid = fork();
+    pid_t agent = getpid(), pid = fork();
     if (pid == 0) {
         close(ends[1]);
-        guard(ends[0], table);
+        guard(ends[0], agent, table);
     }
     if (pid < 0) return NULL;
     close(ends[0]);

@@ -35,6 +35,12 @@ bool lease_is_intact(void) {
            held.st_dev == found.st_dev && held.st_ino == found.st_ino;
 }
 
+/* In a child, which must not hold the lock. */
+void forget_lease(void) {
+    if (lease >= 0) close(lease);
+    lease = -1;
+}
+
 static bool lease_is_wanted(void) { return lease_is_intact() && !access("wanted", F_OK); }
 
 void exit_if_lease_expired(void) {

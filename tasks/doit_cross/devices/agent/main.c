@@ -27,18 +27,18 @@ static const Route ROUTES[REQUEST_KINDS] = {
     [REQUEST_RELEASE] = {handle_release, "", "", NOTHING},
     [REQUEST_STAT] = {handle_stat, "", "p", FOLDER},
     [REQUEST_LIST] = {handle_list, "tn", "", FOLDER},
-    [REQUEST_HASH] = {handle_hash, "p", "", FOLDER},
+    [REQUEST_HASH] = {handle_hash, "t", "", FOLDER},
     [REQUEST_READ] = {handle_read, "tn", "", FOLDER},
     [REQUEST_REMOVE] = {handle_remove, "", "p", LEASE},
     [REQUEST_MKDIR] = {handle_mkdir, "", "p", LEASE},
-    [REQUEST_PLACE] = {handle_place, "", "ppn", LEASE},
+    [REQUEST_PLACE] = {handle_place, "", "tpnnnn", LEASE},
     [REQUEST_BEGIN] = {handle_begin, "n", "", NOTHING},
     [REQUEST_INSERT] = {handle_insert, "b", "", NOTHING},
     [REQUEST_INFLATE] = {handle_inflate, "b", "", NOTHING},
     [REQUEST_COPY] = {handle_copy, "pnn", "", NOTHING},
     [REQUEST_XOR] = {handle_xor, "pnb", "", NOTHING},
-    [REQUEST_COMMIT] = {handle_commit, "pnb", "", LEASE},
-    [REQUEST_RUN] = {handle_run, "nnntntn", "t", NOTHING},
+    [REQUEST_COMMIT] = {handle_commit, "pnnb", "", LEASE},
+    [REQUEST_RUN] = {handle_run, "nnntnn", "t", NOTHING},
     [REQUEST_STDIN] = {handle_stdin, "nb", "", NOTHING},
     [REQUEST_CONSUMED] = {handle_consumed, "nn", "", NOTHING},
     [REQUEST_KILL] = {handle_kill, "n", "", NOTHING},
@@ -46,6 +46,8 @@ static const Route ROUTES[REQUEST_KINDS] = {
     [REQUEST_ANSWER] = {handle_answer, "bb", "", NOTHING},
     [REQUEST_WATCH] = {handle_watch, "n", "p", FOLDER},
     [REQUEST_CHANGES] = {handle_changes, "n", "", NOTHING},
+    [REQUEST_EXAMINE] = {handle_examine, "", "t", NOTHING},
+    [REQUEST_READ_LINK] = {handle_read_link, "", "p", FOLDER},
 };
 
 static int carry_out(uint8_t kind, Request *request) {
@@ -110,7 +112,8 @@ static int install(const char *self, const char *folder, const char *name) {
 int main(int argc, char **argv) {
     umask(022);
     if (argc == 3 && !strcmp(argv[1], "serve")) {
-        agent_folder = argv[2];
+        static char real[PATH_MAX]; /* programs compare their working folder with it */
+        agent_folder = realpath(argv[2], real) ? real : argv[2];
         serve();
     }
     if (argc == 4 && !strcmp(argv[1], "install")) return install(argv[0], argv[2], argv[3]);

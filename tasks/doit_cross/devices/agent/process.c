@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 
 enum {
     WINDOW = 1 << 20, /* how much output may be on its way to the host, for each program */
@@ -18,7 +19,7 @@ enum Stage {
     FREE,
     RUNNING,
     GRACE, /* the program has ended, and its children may still print */
-    KEPT,  /* RUN has been answered, and what the program left running lives on */
+    KEPT,  /* what the program left running lives on */
     DYING
 };
 
@@ -26,18 +27,19 @@ enum Stage {
 typedef struct {
     enum Stage stage;
     uint32_t id, kill_id, stdin_id; /* the requests to answer; 0 is none */
-    bool is_answered, may_ask;
+    bool is_answered, may_ask, has_no_strays;
     pid_t pid;
     volatile pid_t *group; /* its entry in the guard's table; 0 once the group is empty, as its id may be reused */
     uint64_t flags, grace_ms, cores, began_us, stage_began_us, unconsumed;
     int pipes[3], start_error; /* our ends of stdin, stdout and stderr, and of a pipe for the errno of exec */
-    int input_file;            /* stdin, if that is a file */
+    Descriptors descriptors;
     Buffer input;           /* the bytes of a STDIN request that are not in the pipe yet */
     uint64_t input_written; /* how many of its bytes have gone into the pipe */
 } Process;
 
 static Process processes[MAX_PROCESSES];
 static size_t slots_used;
+static pid_t agent;
 static int child_ended[2] = {-1, -1};
 
 static void close_end(int *fd) {
@@ -76,8 +78,10 @@ static void pin(uint64_t cores) {
 static void become_program(Process *process, const int theirs[4], const char *cwd, char **argv, char **environment) {
     setsid();
     *process->group = getpid();
+    mark_process(agent, (size_t)(process - processes));
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) dup2(theirs[fd] < 0 ? STDOUT_FILENO : theirs[fd], fd);
+    install_descriptors(&process->descriptors);
     environ = environment;
     if (process->cores) pin(process->cores);
     bool has_entered = !chdir(cwd);
@@ -99,18 +103,17 @@ static bool make_pipe(int *ours, int *theirs, bool we_write) {
 
 static bool make_pipes(Process *process, int theirs[4]) {
     int *ours = process->pipes;
-    if (process->input_file < 0) return false;
-    if (!(process->flags & RUN_STDIN)) theirs[0] = fcntl(process->input_file, F_DUPFD_CLOEXEC, 0);
+    if (!(process->flags & RUN_STDIN)) theirs[0] = open("/dev/null", O_RDONLY | O_CLOEXEC);
     return (process->flags & RUN_STDIN ? make_pipe(&ours[0], &theirs[0], true) : theirs[0] >= 0) &&
            make_pipe(&ours[1], &theirs[1], false) &&
            (process->flags & RUN_MERGE || make_pipe(&ours[2], &theirs[2], false)) &&
-           make_pipe(&process->start_error, &theirs[3], false);
+           make_pipe(&process->start_error, &theirs[3], false) && (theirs[3] = out_of_the_way(theirs[3]));
 }
 
 static void release(Process *process) {
     for (size_t i = 0; i < 3; i++) close_end(&process->pipes[i]);
     close_end(&process->start_error);
-    close_end(&process->input_file);
+    close_descriptors(&process->descriptors);
     free(process->input.data);
     *process->group = 0;
     *process = (Process){0};
@@ -127,9 +130,7 @@ static int start(Request *request, Process *process, const char *cwd, char **arg
     int error = errno;
     free(environment);
     for (size_t i = 0; i < 4; i++) close_end(&theirs[i]);
-    if (process->pid > 0) return NO_REPLY;
-    release(process);
-    return error;
+    return process->pid > 0 ? NO_REPLY : error;
 }
 
 int handle_run(Request *request) {
@@ -139,25 +140,22 @@ int handle_run(Request *request) {
     while (slot < MAX_PROCESSES && processes[slot].stage != FREE) slot++;
     if (slot == MAX_PROCESSES) return EAGAIN;
     uint64_t flags = take_number(request), grace_ms = take_number(request), cores = take_number(request);
-    const char *input = take_text(request);
-    off_t offset = (off_t)take_number(request);
     const char *cwd = take_text(request);
-    uint64_t argc = take_number(request);
+    uint64_t descriptors = take_number(request), argc = take_number(request);
     if (!argc || argc > request->fields.size) return EPROTO;
+    Process *process = &processes[slot];
+    *process = (Process){.stage = RUNNING, .id = request->id, .group = &groups[slot], .flags = flags,
+                         .grace_ms = grace_ms, .cores = cores, .pipes = {-1, -1, -1}, .start_error = -1,
+                         .may_ask = flags & RUN_ASKS && open_questions()};
+    if (slot >= slots_used) slots_used = slot + 1;
+    agent = getpid();
+    int result = open_descriptors(request, descriptors, &process->descriptors);
     char **argv = allocate(NULL, ((size_t)argc + 1) * sizeof *argv);
     size_t count = 0;
     while (count < argc && request->fields.size) argv[count++] = (char *)take_text(request);
     argv[count] = NULL;
-    int result = EPROTO;
-    if (count == argc) {
-        processes[slot] = (Process){.stage = RUNNING, .id = request->id, .group = &groups[slot], .flags = flags,
-                                    .grace_ms = grace_ms, .cores = cores, .pipes = {-1, -1, -1}, .start_error = -1,
-                                    .may_ask = flags & RUN_ASKS && open_questions()};
-        processes[slot].input_file = open(*input ? input : "/dev/null", O_RDONLY | O_CLOEXEC);
-        if (processes[slot].input_file >= 0) lseek(processes[slot].input_file, offset, SEEK_SET);
-        if (slot >= slots_used) slots_used = slot + 1;
-        result = start(request, &processes[slot], cwd, argv);
-    }
+    if (!result) result = count == argc ? start(request, process, cwd, argv) : EPROTO;
+    if (result != NO_REPLY) release(process);
     free(argv);
     return result;
 }
@@ -172,7 +170,7 @@ static Process *find(uint64_t id) {
 /* Return whether the host still reads the frames of this RUN. */
 bool is_awaited(uint32_t id) {
     const Process *process = find(id);
-    return process && process->may_ask && !process->is_answered;
+    return process && process->may_ask;
 }
 
 static void answer(uint32_t *id) {
@@ -247,7 +245,7 @@ int handle_kill(Request *request) {
     return NO_REPLY;
 }
 
-/* Pass on one read of a pipe, and return its size. Once RUN is answered, output is dropped. */
+/* Pass on one read of a pipe, and return its size. Once the program has ended, output is dropped. */
 static size_t pass_output(Process *process, int stream) {
     static uint8_t data[READ_SIZE];
     if (process->pipes[stream] < 0) return 0;
@@ -261,9 +259,8 @@ static size_t pass_output(Process *process, int stream) {
     return (size_t)count;
 }
 
-/* Send what is in the pipes now, whatever the window, and then the answer to RUN. */
-static void answer_run(Process *process) {
-    if (process->is_answered) return;
+/* Send what is in the pipes now, whatever the window, and then DONE or KEPT. */
+static void answer_run(Process *process, enum ReplyKind kind) {
     for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
         int left = 0;
         if (process->pipes[stream] >= 0) ioctl(process->pipes[stream], FIONREAD, &left);
@@ -272,7 +269,7 @@ static void answer_run(Process *process) {
     answer_stdin(process);
     Buffer health = {0};
     put_health(&health);
-    send_buffer(process->id, REPLY_DONE, &health);
+    send_buffer(process->id, kind, &health);
     process->is_answered = true;
     process->unconsumed = 0;
 }
@@ -294,13 +291,20 @@ static void reap(Process *process) {
     put_number(&report, (uint64_t)error);
     put_number(&report, process->stage_began_us - process->began_us);
     put_number(&report, (uint64_t)usage.ru_maxrss);
-    put_number(&report, (uint64_t)lseek(process->input_file, 0, SEEK_CUR));
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    put_number(&report, (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000);
+    put_offsets(&report, &process->descriptors);
     send_buffer(process->id, REPLY_EXITED, &report);
 }
 
-static bool signal_group(Process *process, int number) {
+/* Return whether anything is left of the program. */
+static bool signal_all(Process *process, int number) {
     if (*process->group > 0 && kill(-*process->group, number)) *process->group = 0;
-    return *process->group > 0;
+    if (!process->has_no_strays && (number || !*process->group)) {
+        process->has_no_strays = !signal_strays(agent, (size_t)(process - processes), 1, number) && !*process->group;
+    }
+    return !process->has_no_strays;
 }
 
 static uint64_t stage_ms(const Process *process) { return (now_us() - process->stage_began_us) / 1000; }
@@ -312,16 +316,16 @@ static void tend(Process *process) {
         if (process->unconsumed < WINDOW) pass_output(process, stream);
     }
     if (process->stage == RUNNING) return;
-    signal_group(process, 0); /* notices when the group has become empty */
+    bool is_alive = signal_all(process, 0);
     bool is_quiet = process->pipes[STDOUT_FILENO] < 0 && process->pipes[STDERR_FILENO] < 0;
     if (process->stage == GRACE && (is_quiet || stage_ms(process) >= process->grace_ms)) {
         enter(process, process->flags & RUN_KEEP ? KEPT : DYING);
     }
-    bool has_left_nothing = process->stage == KEPT && is_quiet && !*process->group;
+    bool has_left_nothing = process->stage == KEPT && is_quiet && !is_alive;
     if (process->stage != DYING && (process->kill_id || has_left_nothing)) enter(process, DYING);
-    if (process->stage == KEPT) answer_run(process);
-    if (process->stage == DYING && (!signal_group(process, SIGKILL) || stage_ms(process) >= DYING_MS)) {
-        answer_run(process);
+    if (process->stage == KEPT && !process->is_answered) answer_run(process, REPLY_KEPT);
+    if (process->stage == DYING && (!signal_all(process, SIGKILL) || stage_ms(process) >= DYING_MS)) {
+        answer_run(process, REPLY_DONE);
         answer(&process->kill_id);
         release(process);
     }

@@ -27,24 +27,28 @@ enum RequestKind {
     REQUEST_READ,         /* path, offset -> up to CHUNK_SIZE bytes */
     REQUEST_REMOVE,       /* paths... -> */
     REQUEST_MKDIR,        /* paths... -> */
-    REQUEST_PLACE,        /* (source, path, whether to link and not copy)... -> the status of each path */
+    REQUEST_PLACE,        /* (source, path, Placement, mode, mtime, size)... -> the status of each path */
     REQUEST_BEGIN,        /* whether to hash; no reply. Starts a new file, to which the next three append. */
     REQUEST_INSERT,       /* bytes; no reply */
     REQUEST_INFLATE,      /* a raw deflate stream of up to CHUNK_SIZE bytes; no reply */
     REQUEST_COPY,         /* path, offset, size; no reply */
-    REQUEST_COMMIT,       /* path, mode, the MD5 if it was hashed -> its status, or the first error since BEGIN */
-    REQUEST_RUN,          /* RunFlags, grace in milliseconds, a mask of cores or 0, a file for stdin or "", the
-                           * offset in it, cwd, argc, argv..., NAME=VALUE or NAME to unset...
-                           * -> STDOUT, STDERR, QUESTION and EXITED frames, and then health */
+    REQUEST_COMMIT,       /* path, mode, mtime, the MD5 if it was hashed -> its status, or the first error since BEGIN */
+    REQUEST_RUN,          /* RunFlags, grace in milliseconds, a mask of cores or 0, cwd, the number of descriptors,
+                           * argc, descriptors..., argv..., NAME=VALUE or NAME to unset...
+                           * -> STDOUT, STDERR, QUESTION, EXITED and KEPT frames, and then health
+                           * A descriptor is "NUMBER ACCESS OFFSET PATH". ACCESS is open()'s, plus 4 to append. The
+                           * path "&N" is a copy of the descriptor N. */
     REQUEST_STDIN,        /* the id of a RUN, bytes or none to close -> how many the program read, once it has
                            * read them all or can read no more. One at a time. */
     REQUEST_CONSUMED,     /* the id of a RUN, how many bytes of its output the host has dealt with; no reply */
-    REQUEST_KILL,         /* the id of a RUN -> once its process group is gone */
+    REQUEST_KILL,         /* the id of a RUN -> once all its processes are gone */
     REQUEST_SIGNAL,       /* the id of a RUN, a signal for its program; no reply */
     REQUEST_ANSWER,       /* the asker of a QUESTION, bytes; no reply */
     REQUEST_XOR,          /* path, offset, a stream as for INFLATE; no reply. Appends those bytes XOR the file's. */
     REQUEST_WATCH,        /* the number of an inotify instance, paths... or none to close it -> each watch descriptor */
     REQUEST_CHANGES,      /* the number of an inotify instance -> its new events, as bytes... */
+    REQUEST_EXAMINE,      /* any paths... -> the status of the files that they lead to */
+    REQUEST_READ_LINK,    /* paths... -> the text of each, which is empty if it is no link */
     REQUEST_KINDS
 };
 
@@ -54,10 +58,20 @@ enum ReplyKind {
     REPLY_PART,   /* the first fields of a long reply */
     REPLY_STDOUT, /* bytes, not as a field */
     REPLY_STDERR, /* the same */
-    REPLY_EXITED, /* pid, wait status, errno if it could not be started, microseconds, peak memory in KB, the offset
-                   * in stdin's file */
+    REPLY_EXITED, /* pid, wait status, errno if it could not be started, microseconds, peak memory in KB, the time
+                   * of day in microseconds, bytes with each descriptor's offset as a number */
     REPLY_ALIVE,  /* says that a long request is under way */
-    REPLY_QUESTION /* the asker, bytes */
+    REPLY_QUESTION, /* the asker, bytes */
+    REPLY_KEPT      /* health. The program has left processes running, which may still ask. */
+};
+
+enum Placement {
+    PLACE_COPY,
+    PLACE_BLOB_LINK,
+    PLACE_LINK,        /* the source is its text */
+    PLACE_PLACEHOLDER, /* a file with no content yet, which the library knows by its atime */
+    PLACE_FILL,        /* copy into a placeholder */
+    PLACE_FOLDER       /* it may exist */
 };
 
 enum ListFlags {

@@ -17,12 +17,10 @@ static uint64_t nanoseconds(struct timespec time) {
 static void put_status(Buffer *buffer, const char *path, const struct stat *status) {
     put_text(buffer, path);
     put_number(buffer, status->st_mode);
-    /* Of a folder, only the mode matters. A test that made and removed a file in it has changed nothing. */
-    bool is_folder = S_ISDIR(status->st_mode);
-    put_number(buffer, is_folder ? 0 : (uint64_t)status->st_size);
-    put_number(buffer, is_folder ? 0 : status->st_ino);
-    put_number(buffer, is_folder ? 0 : nanoseconds(status->st_mtim));
-    put_number(buffer, is_folder ? 0 : nanoseconds(status->st_ctim));
+    put_number(buffer, S_ISDIR(status->st_mode) ? 0 : (uint64_t)status->st_size);
+    put_number(buffer, status->st_ino);
+    put_number(buffer, nanoseconds(status->st_mtim));
+    put_number(buffer, nanoseconds(status->st_ctim));
 }
 
 int put_status_of(Buffer *buffer, const char *path) {
@@ -34,6 +32,24 @@ int put_status_of(Buffer *buffer, const char *path) {
 
 int handle_stat(Request *request) {
     while (request->fields.size) put_status_of(&request->reply, take_text(request));
+    return 0;
+}
+
+int handle_examine(Request *request) {
+    while (request->fields.size) {
+        const char *path = take_text(request);
+        struct stat status;
+        if (!stat(path, &status)) put_status(&request->reply, path, &status);
+    }
+    return 0;
+}
+
+int handle_read_link(Request *request) {
+    while (request->fields.size) {
+        char text[PATH_MAX];
+        ssize_t size = readlink(take_text(request), text, sizeof text);
+        put_bytes(&request->reply, text, size < 0 ? 0 : (size_t)size);
+    }
     return 0;
 }
 
@@ -67,7 +83,7 @@ static int list(Listing *listing, int parent, const char *name) {
     if (fstatat(parent, name, &status, follows ? 0 : AT_SYMLINK_NOFOLLOW)) return errno;
     report(listing, &status);
     if (!S_ISDIR(status.st_mode) || (end && listing->flags & LIST_SHALLOW)) return 0;
-    if (!follows && (status.st_mode & S_IRWXU) != S_IRWXU) return 0; /* the host removes such a folder whole */
+    if (!follows && ~status.st_mode & (S_IRUSR | S_IXUSR)) return 0;
     DIR *folder = open_folder(parent, name, 0);
     if (!folder) return errno;
     int error = 0;
@@ -94,7 +110,7 @@ int handle_list(Request *request) {
 }
 
 /* Remove a file or a whole folder, though a test made it read-only. No link is followed. */
-static int remove_tree(int parent, const char *name) {
+int remove_tree(int parent, const char *name) {
     struct stat status;
     if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW)) return errno == ENOENT || errno == ENOTDIR ? 0 : errno;
     if (!S_ISDIR(status.st_mode)) return unlinkat(parent, name, 0) ? errno : 0;

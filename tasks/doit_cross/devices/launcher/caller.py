@@ -11,50 +11,35 @@ from doit_cross.system.hosts import host_system
 
 _CHUNK = 1 << 16
 _POLL_SECONDS = 0.1
-_LARGEST_FILE = 64 << 20
 
 
 class Caller:
     """Three descriptors for a program's streams, and a callback that returns new signals for it."""
 
     def __init__(self, streams: Sequence[int], new_signals: Callable[[], Sequence[int]]) -> None:
-        self._streams, self._new_signals = streams, new_signals
+        self.streams, self._new_signals = streams, new_signals
+        self.others: dict[int, int] = {}
+        """Its further descriptors: ours for each of its numbers."""
         self._signals: list[int] = []
         self._is_gone = False
 
     @property
     def has_one_output(self) -> bool:
         """Whether stdout and stderr lead to the same file, so that their order matters."""
-        return os.path.sameopenfile(*self._streams[1:])
+        return os.path.sameopenfile(*self.streams[1:])
 
     def stdin(self) -> "SharedInput | None":
-        status = os.fstat(self._streams[0])
+        status = os.fstat(self.streams[0])
         is_empty = stat.S_ISCHR(status.st_mode) and status.st_rdev == os.stat(os.devnull).st_rdev
-        return None if is_empty else SharedInput(self._streams[0])
+        return None if is_empty else SharedInput(self.streams[0])
 
-    def stdin_file(self) -> tuple[str, int] | None:
-        """Return the path and offset of stdin, if it is a file to send whole, so that a program can seek in it."""
-        with contextlib.suppress(OSError):
-            path, status = host_system.path_of(self._streams[0]), os.fstat(self._streams[0])
-            if (
-                path
-                and stat.S_ISREG(status.st_mode)
-                and status.st_size < _LARGEST_FILE
-                and os.path.samestat(status, os.stat(path))
-            ):
-                return path, os.lseek(self._streams[0], 0, os.SEEK_CUR)
-        return None
-
-    def seek_stdin(self, offset: int) -> None:
-        os.lseek(self._streams[0], offset, os.SEEK_SET)
-
-    def write(self, stream: int, data: bytes) -> None:
-        """Write to stdout (1) or stderr (2). If nobody reads it any more, the program gets SIGPIPE."""
+    def write_to(self, descriptor: int, data: bytes) -> None:
+        """Write to one of its streams. If nobody reads it any more, the program gets SIGPIPE."""
         try:
             while data and not self._is_gone:
-                if host_system.wait((), [self._streams[stream]], _POLL_SECONDS):
+                if host_system.wait((), [descriptor], _POLL_SECONDS):
                     with contextlib.suppress(BlockingIOError):
-                        data = data[os.write(self._streams[stream], data[: select.PIPE_BUF]) :]
+                        data = data[os.write(descriptor, data[: select.PIPE_BUF]) :]
                 else:
                     self._receive_signals()
         except BrokenPipeError:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from doit_cross.devices.launcher.caller import Caller
 
+_MOST_DESCRIPTORS = 32
+
 
 class Client(Caller):
     """A request to start a program, with the standard streams of whoever asked."""
@@ -18,19 +20,22 @@ class Client(Caller):
         self._connection = connection
         self.has_reply = False
         """Whether it was still there to get the reply."""
-        header, streams, _, _ = socket.recv_fds(connection, 4, 3, getattr(socket, "MSG_CMSG_CLOEXEC", 0))
-        super().__init__(streams, self._sent_signals)
+        flags = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+        header, streams, _, _ = socket.recv_fds(connection, 4, _MOST_DESCRIPTORS, flags)
+        super().__init__(streams[:3], self._sent_signals)
+        self._received = streams
         size = int.from_bytes(header, "little")
         request = connection.recv(size, socket.MSG_WAITALL) if size else b""
         if not size or len(request) < size:
             self.close()
             raise ConnectionResetError
-        self.cwd, self.path, count, *rest = os.fsdecode(request).split("\0")[:-1]
+        numbers, self.cwd, self.path, count, *rest = os.fsdecode(request).split("\0")[:-1]
+        self.others = dict(zip(map(int, numbers.split()[3:]), streams[3:], strict=False))
         self.argv = tuple(rest[: int(count)])
         self.env = dict(each.split("=", 1) for each in rest[int(count) :] if "=" in each[1:])
 
     def close(self) -> None:
-        for stream in self._streams:
+        for stream in self._received:
             os.close(stream)
 
     def become(self, argv: Sequence[str], env: Mapping[str, str], log: str = "") -> None:

@@ -2,8 +2,8 @@
  *
  *     client SOCKET PATH ARGV0 ARG...
  *
- * It sends its standard streams, and then a request: its size in 32 bits, and strings that each end with a NUL. They
- * are the working folder, the path, the number of arguments, the arguments and the environment. Any later byte is a
+ * It sends its open descriptors, and then a request: its size in 32 bits, and strings that each end with a NUL. They
+ * are the descriptors' numbers, the working folder, the path, the number of arguments, the arguments and the environment. Any later byte is a
  * signal that it received. The reply is such strings too, and is one of:
  *
  *     "status", a wait status, "", ""                 the program has run on a device
@@ -27,6 +27,8 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+enum { MAX_DESCRIPTORS = 32, HIGHEST_DESCRIPTOR = 255 };
 
 static int server = -1;
 static pid_t child;
@@ -78,19 +80,26 @@ static void send_request(int argc, char **argv) {
     size_t size = 0;
     FILE *request = open_memstream(&text, &size);
     if (!request || !getcwd(cwd, sizeof cwd)) fail("the working folder");
-    fprintf(request, "%s%c%s%c%d%c", cwd, 0, argv[2], 0, argc - 3, 0);
+    int streams[MAX_DESCRIPTORS];
+    size_t count = 0;
+    for (int number = 0; number <= HIGHEST_DESCRIPTOR && count < MAX_DESCRIPTORS; number++) {
+        if (number > STDERR_FILENO && fcntl(number, F_GETFD) != 0) continue;
+        streams[count++] = number;
+        fprintf(request, "%d ", number);
+    }
+    fprintf(request, "%c%s%c%s%c%d%c", 0, cwd, 0, argv[2], 0, argc - 3, 0);
     for (int at = 3; at < argc; at++) fprintf(request, "%s%c", argv[at], 0);
     for (char **each = environ; *each; each++) fprintf(request, "%s%c", *each, 0);
     if (fclose(request)) fail("the request");
 
-    const int streams[] = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
+    size_t bytes = count * sizeof *streams;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof streams)] = {0};
     uint32_t length = (uint32_t)size;
     struct iovec data = {&length, sizeof length};
-    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = CMSG_SPACE(bytes)};
     struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-    *rights = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof streams), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(rights), streams, sizeof streams);
+    *rights = (struct cmsghdr){.cmsg_len = CMSG_LEN(bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), streams, bytes);
     if (sendmsg(server, &message, MSG_NOSIGNAL) < 0 || write_all(server, text, size)) fail("the request");
     free(text);
 }

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from doit_cross.devices.base import Meter, StagedFile, read_checked
 from doit_cross.devices.remote import delta, file_requests
-from doit_cross.devices.remote.blobs import BLOBS, Blob, prepare_blobs
+from doit_cross.devices.remote.blobs import BLOBS, PRIVATE, Blob, prepare_blobs
 from doit_cross.devices.remote.connection import Connection
 from doit_cross.devices.remote.file_requests import FOLDER, size_in
 from doit_cross.devices.remote.transfer import Patch, Proof, Uploader
@@ -87,6 +87,11 @@ class BlobStore:
         with self._sending:
             return self._make_room(connection, room)
 
+    def evict_private(self, connection: Connection) -> None:
+        """Remove every private blob, whichever job sent it."""
+        with self._sending:
+            self._evict(connection, [path for path in self._all_sizes(connection) if path.endswith(PRIVATE)])
+
     def _use(self, paths: Iterable[str]) -> None:
         now = time.time()
         self.known.update({path: (entry[0], now) for path in paths if (entry := self.known.get(path))})
@@ -146,7 +151,7 @@ class BlobStore:
         if blocks:
             self._store.write("blocks", self._key(blob), blocks)
 
-    def _make_room(self, connection: Connection, room: float) -> bool:
+    def _all_sizes(self, connection: Connection) -> dict[str, int]:
         if (sizes := self._sizes) is None:
             earlier = set(self.known)
             found = file_requests.listing(connection, BLOBS)
@@ -156,6 +161,10 @@ class BlobStore:
             }
             for path in earlier - sizes.keys():
                 self.known.pop(path, None)
+        return sizes
+
+    def _make_room(self, connection: Connection, room: float) -> bool:
+        sizes = self._all_sizes(connection)
         excess = sum(list(sizes.values())) - room
         if excess <= 0:
             return False

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from doit_cross.devices.base import SourceChanged, StagedFile, mode_of, read_checked, size_of
+from doit_cross.devices.base import MTIME_NS, SourceChanged, StagedFile, mode_of, read_checked, size_of
 from doit_cross.elf import strip_debug
 from doit_cross.model.errors import Unavailable
 from doit_cross.system.files import sha256_of
@@ -17,6 +17,8 @@ from doit_cross.system.files import sha256_of
 BLOBS = "contents"
 """The blob store's subfolder on the device."""
 _STRIPPED = "s"
+PRIVATE = "p"
+"""The end of a private blob's name. The agent's guard.c knows it too."""
 
 
 class Blob(NamedTuple):
@@ -30,6 +32,7 @@ class Blob(NamedTuple):
     mode: int
     origin: str
     """The staged file's host path, which is the key for finding its previous version."""
+    mtime_ns: int = MTIME_NS
 
     def chunks(self) -> Iterator[bytes]:
         return read_checked(self.file, self.size)
@@ -44,7 +47,8 @@ class Blob(NamedTuple):
 
 def blob_path(file: StagedFile, *, strip: bool) -> str:
     is_stripped = strip and file.role != "data" and size_of(file) >= strip_debug.WORTH_IT
-    return f"{BLOBS}/{file.digest[:32]}{'x' if mode_of(file) & 0o100 else ''}{_STRIPPED if is_stripped else ''}"
+    marks = "x" * bool(mode_of(file) & 0o100) + _STRIPPED * is_stripped + PRIVATE * file.is_private
+    return f"{BLOBS}/{file.digest[:32]}{marks}"
 
 
 @contextlib.contextmanager
@@ -54,9 +58,10 @@ def prepare_blobs(files: Mapping[str, StagedFile]) -> Iterator[list[Blob]]:
         blobs = []
         for path, file in files.items():
             sent = file
-            if path.endswith(_STRIPPED):
+            if path.removesuffix(PRIVATE).endswith(_STRIPPED):
                 sent = _stripped(file, Path(stack.enter_context(tempfile.TemporaryDirectory()), "stripped"))
-            blobs.append(Blob(path, sent, size_of(sent), mode_of(file), file.source))
+            mode = (0o755 if mode_of(file) & 0o100 else 0o644) & (0o700 if file.is_private else 0o777)
+            blobs.append(Blob(path, sent, size_of(sent), mode, file.source))
         yield blobs
 
 

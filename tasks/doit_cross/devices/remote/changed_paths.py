@@ -11,6 +11,7 @@ from doit_cross.model.errors import CrossError
 from doit_cross.transports.protocol import RequestKind
 
 _EVENT = struct.Struct("<iIII")
+_ATTRIBUTES_OF_A_FOLDER = 0x40000004
 
 
 class ChangedPaths:
@@ -23,6 +24,7 @@ class ChangedPaths:
         self._connection, self._instance, self._root = connection, instance, root
         self._paths: dict[int, str] = {}
         self._changed: set[str] = set()
+        self._altered_folders: set[str] = set()
 
     def watch(self, paths: Sequence[str], made: Iterable[str]) -> bool:
         """Watch more paths, and forget the changes to those that we have just `made`. Return whether that worked."""
@@ -41,12 +43,17 @@ class ChangedPaths:
         events, at = b"".join(row[0] for row in rows), 0
         changed, self._changed = self._changed, set()
         while at < len(events):
-            number, _, _, size = _EVENT.unpack_from(events, at)
+            number, mask, _, size = _EVENT.unpack_from(events, at)
             at += _EVENT.size + size
             name = os.fsdecode(events[at - size : at].rstrip(b"\0"))
             path = self._paths.get(number, "")  # an overflow has no watch
-            changed.add(f"{path}/{name}".strip("/"))
+            (self._altered_folders if mask == _ATTRIBUTES_OF_A_FOLDER else changed).add(f"{path}/{name}".strip("/"))
         return changed
+
+    def take_altered_folders(self) -> set[str]:
+        """Return the folders that `take` left out, since only their modes or times changed."""
+        altered, self._altered_folders = self._altered_folders, set()
+        return altered
 
     def close(self) -> None:
         with contextlib.suppress(CrossError):  # then the agent has gone, and its watches with it

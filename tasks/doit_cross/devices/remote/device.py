@@ -26,6 +26,7 @@ from doit_cross.transports.shell import read_until, run_script
 
 if TYPE_CHECKING:
     from doit_cross.devices.remote.lease import Lease
+    from doit_cross.devices.remote.own_files import OwnFiles
     from doit_cross.devices.remote.workspace import Workspace
 
 FORMAT = "format-1"
@@ -50,6 +51,7 @@ class RemoteDevice:
         self._connection: Connection | None = None
         self._lease: Lease | None = None
         self._workspace: Workspace | None = None
+        self._own_files: OwnFiles | None = None
         self._exists: dict[tuple[str, ...], bool] = {}
         self._lock = threading.RLock()
         self._liveness = Liveness(name, self._settings.patience)
@@ -96,6 +98,16 @@ class RemoteDevice:
     def sandbox(self, spec: SandboxSpec, meter: Meter) -> AbstractContextManager[GrowingSandbox]:
         """Provide a sandbox for the length of the context, sending or repairing whatever it lacks."""
         return self._open_workspace().sandbox(self._checked_lease(), spec, meter)
+
+    def own_files(self) -> "OwnFiles | None":
+        """Return the reader of the device's own files, or None if no agent runs there."""
+        from doit_cross.devices.remote.own_files import OwnFiles
+
+        with self._lock:
+            self._liveness.raise_if_lost()
+            if self._connection and not (self._own_files and self._own_files.connection is self._connection):
+                self._own_files = OwnFiles(self._connection, self._session.store)
+            return self._own_files
 
     def log_since(self, began: float) -> str:
         """Return what Android has logged since this `time.monotonic`. Other systems give nothing."""

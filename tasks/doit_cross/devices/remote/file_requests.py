@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from doit_cross.devices.base import Status
 from doit_cross.devices.remote.connection import Call, Connection, RequestFailed
 from doit_cross.transports import protocol
-from doit_cross.transports.protocol import Field, RequestKind
+from doit_cross.transports.protocol import Field, Placement, RequestKind
 
 FOLDER = "folder"
 """The stat key of any folder that we can read and write."""
@@ -20,11 +21,14 @@ _BATCH = 256
 
 
 class FilePlacement(NamedTuple):
-    """A file to make from another that is on the device."""
+    """A path for the agent to make, perhaps from a file that is on the device."""
 
     source: str
     path: str
-    is_link: bool
+    kind: Placement
+    mode: int
+    mtime_ns: int
+    size: int = 0
 
 
 def stat_keys_in(rows: Iterable[Sequence[Any]]) -> dict[str, str]:
@@ -32,6 +36,25 @@ def stat_keys_in(rows: Iterable[Sequence[Any]]) -> dict[str, str]:
         path: FOLDER if stat.S_ISDIR(mode) and mode & 0o700 == 0o700 else f"{size} {mode:x} {inode} {mtime} {ctime}"
         for path, mode, size, inode, mtime, ctime in rows
     }
+
+
+def status_in(stat_key: str) -> Status:
+    size, mode, *rest = stat_key.split()
+    return Status(int(mode, 16), int(size), *map(int, rest))
+
+
+def statuses(connection: Connection, kind: RequestKind, *fields: Field) -> dict[str, Status]:
+    return {path: Status(*rest) for path, *rest in _rows_if_there([connection.call(kind, *fields)])}
+
+
+def examine(connection: Connection, paths: Iterable[str]) -> dict[str, Status]:
+    """Return the status of the files that any paths on the device lead to."""
+    rows = _rows_if_there(_in_batches(connection, RequestKind.EXAMINE, zip(paths)))
+    return {path: Status(*rest) for path, *rest in rows}
+
+
+def link_texts(connection: Connection, paths: Iterable[str]) -> list[str]:
+    return [text for call in _in_batches(connection, RequestKind.READ_LINK, zip(paths)) for (text,) in call.result("t")]
 
 
 def is_file(stat_key: str | None, size: int, mode: int) -> bool:

@@ -49,17 +49,11 @@ class RemoteProcess:
         grace_ms, argv = round(launch.grace * 1000), launch.argv
         if launch.name is not None:
             argv = (argv[0], launch.name, *argv[1:])
+        files = [f"{d.number} {d.access + 4 * d.appends} {d.offset} {d.path}" for d in launch.streams.descriptors]
+        counts = len(files), len(argv)
         check_cancelled()
         self._call = connection.call(
-            RequestKind.RUN,
-            flags,
-            grace_ms,
-            launch.cores,
-            *launch.streams.stdin_file,
-            launch.cwd,
-            len(argv),
-            *argv,
-            *changes,
+            RequestKind.RUN, flags, grace_ms, launch.cores, launch.cwd, *counts, *files, *argv, *changes
         )
 
     def wait(self, output: Callable[[bytes], None]) -> ProcessExit:
@@ -75,8 +69,11 @@ class RemoteProcess:
             except BaseException:
                 self.kill()
                 raise
-        if self._launch.background_processes:
-            self._launch.background_processes.callback(self.kill)
+        if ended.left_processes and (background := self._launch.background_processes):
+            answerer = threading.Thread(target=self._answer_until_done, daemon=True)
+            answerer.start()
+            background.callback(answerer.join)
+            background.callback(self.kill)
         return ended
 
     def kill(self) -> None:
@@ -86,6 +83,20 @@ class RemoteProcess:
         """
         with contextlib.suppress(CrossError):
             self._connection.call(RequestKind.KILL, self._call.id).result(cleaning_up=True)
+
+    def _answer_until_done(self) -> None:
+        """Serve the processes that the program left running."""
+        with contextlib.suppress(CrossError):  # the next test meets the same fault
+            while (reply := self._call.next_reply(time.monotonic(), cleaning_up=True) or (None, b""))[
+                0
+            ] != ReplyKind.DONE:
+                if reply[0] == ReplyKind.QUESTION:
+                    self._answer(reply[1])
+
+    def _answer(self, body: bytes) -> None:
+        asker, question = self._connection.decode(body, "bt")[0]
+        answer = self._launch.on_question(question) if self._launch.on_question else ""
+        self._connection.send(protocol.encode(RequestKind.ANSWER, asker, answer))
 
     def _send_input(self, stdin: Input) -> None:
         with contextlib.suppress(CrossError):  # `_follow` meets the same fault
@@ -111,19 +122,20 @@ class RemoteProcess:
                 if shown := self._filter.feed(body) if self._filter and kind == with_warnings else body:
                     receivers[kind](shown)
                 self._acknowledge(len(body))
-            elif kind == ReplyKind.QUESTION and self._launch.on_question:
+            elif kind == ReplyKind.QUESTION:
                 asked = time.monotonic()
-                asker, question = connection.decode(body, "bt")[0]
-                connection.send(protocol.encode(RequestKind.ANSWER, asker, self._launch.on_question(question)))
+                self._answer(body)
                 began += time.monotonic() - asked  # sending files is not the test's own time
             elif kind == ReplyKind.EXITED:
-                self.pid, *report = connection.decode(body, "nnnnnn")[0]
+                self.pid, *report = connection.decode(body, "nnnnnnb")[0]
                 ended = _exit_of(*report)
-            elif kind == ReplyKind.DONE and ended:
+            elif kind in (ReplyKind.DONE, ReplyKind.KEPT) and ended:
                 if self._filter and self._filter.held:
                     receivers[with_warnings](self._filter.held)
                 self.health = Health(*connection.decode(body, "nnn")[0])
-                return ProcessExit(timed_out=True, seconds=ended.seconds) if killed_at else ended
+                if killed_at:
+                    return ProcessExit(timed_out=True, seconds=ended.seconds, began_ns=ended.began_ns)
+                return replace(ended, left_processes=kind == ReplyKind.KEPT)
             if ended is None and not killed_at and self._launch.is_overdue(began):
                 killed_at = time.monotonic()
                 connection.call(RequestKind.KILL, self._call.id)
@@ -138,9 +150,13 @@ class RemoteProcess:
             self._unacknowledged = 0
 
 
-def _exit_of(status: int, start_errno: int, microseconds: int, peak_memory_kb: int, offset: int) -> ProcessExit:
+def _exit_of(
+    status: int, start_errno: int, microseconds: int, peak_memory_kb: int, now: int, offsets: bytes
+) -> ProcessExit:
     ended = ProcessExit(is_started=not start_errno, seconds=microseconds / 1e6, peak_memory_kb=peak_memory_kb)
-    ended = replace(ended, stdin_offset=offset)
+    ended = replace(
+        ended, began_ns=1000 * (now - microseconds), offsets=tuple(n for (n,) in protocol.decode(offsets, "n"))
+    )
     if number := status & 0x7F:
         return replace(ended, signal=f"SIG{_SIGNALS.get(number, number)}")
     return replace(ended, code=status >> 8 & 0xFF)

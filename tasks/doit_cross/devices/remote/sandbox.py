@@ -8,10 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from doit_cross.devices.base import Launch, ProcessExit, SandboxSpec
+from doit_cross.devices.base import Launch, ProcessExit, SandboxSpec, Status
 from doit_cross.devices.remote import file_requests, system_logs
+from doit_cross.devices.remote.blobs import BLOBS
 from doit_cross.devices.remote.connection import Connection, DiskFull, RequestFailed
 from doit_cross.devices.remote.process import RemoteProcess
+from doit_cross.devices.remote.sandbox_dirs import SandboxDir
 from doit_cross.devices.remote.staging import StagingPlan
 from doit_cross.devices.symbols import symbolise
 from doit_cross.model.errors import DeviceLost, Unavailable
@@ -27,8 +29,9 @@ Add = Callable[[SandboxSpec], dict[str, str]]
 class RemoteSandbox:
     """A folder on a device that holds one test's files. Programs run in it, and outputs are pulled from it."""
 
-    def __init__(self, connection: Connection, relative: str, plan: StagingPlan, add: Add) -> None:
-        self._relative = relative
+    def __init__(self, connection: Connection, folder: SandboxDir, plan: StagingPlan, add: Add) -> None:
+        self._folder, self._relative = folder, folder.root
+        self.blobs = f"{connection.folder}/{BLOBS}"
         self.path = f"{connection.folder}/{self._relative}"
         self._connection = connection
         self._plan = plan
@@ -49,15 +52,30 @@ class RemoteSandbox:
             return replace(ended, crash_log=symbolise(log, self._source))
         return ended
 
-    def add(self, spec: SandboxSpec) -> dict[str, str]:
+    def add(self, spec: SandboxSpec) -> dict[str, Status]:
         self._added |= {file.path: file.source for file in spec.files}
-        return self._add(spec)
+        return {path: file_requests.status_in(key) for path, key in self._add(spec).items()}
 
     def remove(self, paths: Sequence[str]) -> None:
-        file_requests.change(self._connection, remove=(f"{self._relative}/{path}" for path in paths))
+        self._folder.remove(self._connection, paths)
 
-    def snapshot(self) -> dict[str, str]:
-        return {path: key for path, key in file_requests.listing(self._connection, self._relative).items() if path}
+    def as_placed(self) -> dict[str, Status]:
+        return {path: file_requests.status_in(key) for path, (_, key) in self._folder.file_states.items()}
+
+    def snapshot(self, folder: str) -> dict[str, Status]:
+        found = file_requests.statuses(self._connection, RequestKind.LIST, self._folder.path(folder), 0)
+        return {f"{folder}/{path}": status for path, status in found.items() if path}
+
+    def read(self, path: str, offset: int = 0) -> bytes:
+        content = bytearray()
+        while True:
+            call = self._connection.call(RequestKind.READ, self._folder.path(path), offset + len(content))
+            content += (chunk := call.result("b")[0][0])
+            if len(chunk) < protocol.CHUNK_SIZE:
+                return bytes(content)
+
+    def read_links(self, paths: Sequence[str]) -> dict[str, str]:
+        return dict(zip(paths, file_requests.link_texts(self._connection, map(self._folder.path, paths)), strict=True))
 
     def pull(self, path: str, dest: Path) -> bool:
         there = posixpath.join(self.path, path)

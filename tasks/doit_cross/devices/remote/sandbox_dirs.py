@@ -7,18 +7,21 @@ inotify names are looked at; otherwise the folder is listed.
 
 import contextlib
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from sys import intern
 
 from msgspec import Struct
 
 from doit_cross.devices.base import MANY_FILES, SandboxSpec
 from doit_cross.devices.remote import file_requests
+from doit_cross.devices.remote.blobs import PRIVATE
 from doit_cross.devices.remote.changed_paths import ChangedPaths
 from doit_cross.devices.remote.connection import Connection, RequestFailed
 from doit_cross.devices.remote.file_requests import FOLDER, size_in
 
 SANDBOXES = "sandboxes"
+NO_CONTENT = "node "
+"""The start of the content key of a link or a placeholder, which takes no room."""
 _MANY_BYTES = 16 << 20
 _SPARE_DIRS = 2
 
@@ -87,7 +90,7 @@ class SandboxDir:
         self._forget(states)
         # The folders of a pool hold much the same, and share these strings.
         self.file_states.update((intern(path), (intern(key), stat_key)) for path, (key, stat_key) in states.items())
-        self.size += sum(size_in(stat_key) for _, stat_key in states.values())
+        self.size += sum(map(_size, states.values()))
         self._added.update(states)
 
     def survey(self, connection: Connection) -> dict[str, str] | None:
@@ -103,8 +106,9 @@ class SandboxDir:
         found = file_requests.stat_keys_of(connection, map(self.path, paths))
         return {path[len(self.root) + 1 :]: stat_key for path, stat_key in found.items()}
 
-    def remove(self, connection: Connection, paths: Iterable[str]) -> None:
+    def remove(self, connection: Connection, paths: Sequence[str]) -> None:
         file_requests.change(connection, remove=map(self.path, paths))
+        self._forget(paths)
 
     @contextlib.contextmanager
     def filling(self, connection: Connection, wanted: Contents) -> Iterator[Changes]:
@@ -121,9 +125,10 @@ class SandboxDir:
         self._added = set()
 
     def remove_leftovers(self, connection: Connection) -> None:
-        """Remove what tests have left or changed in the folder, which no later test may see."""
+        """Remove private files, and what tests have left or changed in the folder, which no later test may see."""
         kept = self._contents or Contents.of({path: content for path, (content, _) in self.file_states.items()})
-        self.remove(connection, self._compare(connection, kept).remove)
+        private = [path for path, (content, _) in self.file_states.items() if content.endswith(PRIVATE)]
+        self.remove(connection, [*self._compare(connection, kept).remove, *private])
 
     def stop_watching(self) -> None:
         watcher, self._watcher, self._contents = self._watcher, None, None
@@ -131,7 +136,7 @@ class SandboxDir:
             watcher.close()
 
     def _compare(self, connection: Connection, wanted: Contents) -> Changes:
-        shared, suspects = wanted.shared or Contents({}, set()), self._suspects(wanted)
+        shared, suspects = wanted.shared or Contents({}, set()), self._suspects(connection, wanted)
         self._contents = None  # until the changes have been made
         if suspects is None:
             self.stop_watching()
@@ -146,13 +151,16 @@ class SandboxDir:
         files = {path: shared.files[path] for path in suspects if path in shared.files}
         return self._reconcile(found, {**files, **wanted.files}, wanted.folders | (suspects & shared.folders))
 
-    def _suspects(self, wanted: Contents) -> set[str] | None:
+    def _suspects(self, connection: Connection, wanted: Contents) -> set[str] | None:
         """Return the only paths that can differ from what is wanted, with their folders, or None if any path can."""
         last, shared, watcher = self._contents, wanted.shared, self._watcher
         if not (last and shared and last.shared is shared and watcher):
             return None
         changed, own_folders = watcher.take(), last.folders | wanted.folders
         if not (changed.isdisjoint({"", *own_folders}) and changed.isdisjoint(shared.folders)):
+            return None
+        # Each file that we place sets its folder's times back. Only a change of mode matters.
+        if any(key != FOLDER for key in self.stat_keys(connection, watcher.take_altered_folders() - {""}).values()):
             return None
         return _with_parents({*changed, *self._added, *last.files, *wanted.files, *own_folders})
 
@@ -172,7 +180,11 @@ class SandboxDir:
         )
 
     def _forget(self, paths: Iterable[str]) -> None:
-        self.size -= sum(size_in(self.file_states.pop(path)[1]) for path in paths if path in self.file_states)
+        self.size -= sum(_size(self.file_states.pop(path)) for path in paths if path in self.file_states)
+
+
+def _size(state: tuple[str, str]) -> int:
+    return 0 if state[0].startswith(NO_CONTENT) else size_in(state[1])
 
 
 def _with_parents(paths: Iterable[str]) -> set[str]:

@@ -136,9 +136,8 @@ class _Transfer:
                 else:
                     self._insert(_read_piece(blob, piece, patch.proof))
             self._flush()  # the device puts the file together while we hash it
-        self._commits.append(
-            self._connection.prepare(RequestKind.COMMIT, blob.path, blob.mode, blob.md5() if is_hashed else b"")
-        )
+        md5 = blob.md5() if is_hashed else b""
+        self._commits.append(self._connection.prepare(RequestKind.COMMIT, blob.path, blob.mode, blob.mtime_ns, md5))
         self._frames += self._commits[-1].frame
         if len(self._frames) >= protocol.CHUNK_SIZE:
             self._flush()

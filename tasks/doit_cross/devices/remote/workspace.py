@@ -56,7 +56,7 @@ class Workspace:
         self._sent: set[StagingPlan] = set()
         """The shared files that have been sent ahead."""
         self._copying = replace(settings, link_above_kb=math.inf)
-        """The settings for files that are added later. A write through a link would not show in the sandbox."""
+        """The settings for files that are added later, whose blobs may be evicted while the test runs."""
 
     def missing(self, connection: Connection, specs: Sequence[SandboxSpec]) -> list[StagedFile]:
         parts = dict.fromkeys(part for spec in specs for part in self._plan(spec).parts)
@@ -114,13 +114,13 @@ class Workspace:
             self._retry_after_cleanup(lease, lambda: filler.populate(plan))
 
             def add(more: SandboxSpec) -> dict[str, str]:
-                added = plan_staging(more, self._copying)
+                added = plan_staging(more, self._copying, may_go_directly=False)
                 self._check_fit(added)
                 with self._blobs.pinned(added.contents):
                     return filler.extend(added)
 
             try:
-                yield RemoteSandbox(connection, sandbox_dir.root, plan, add)
+                yield RemoteSandbox(connection, sandbox_dir, plan, add)
             except DiskFull:
                 self._blobs.trim(connection, 0)  # the next test may find room
                 raise
@@ -133,6 +133,7 @@ class Workspace:
                 self._clean_up(lease.connection, retained)
                 for sandbox_dir in retained:
                     sandbox_dir.remove_leftovers(lease.connection)
+                self._blobs.evict_private(lease.connection)
                 self._blobs.trim(lease.connection, self._cap - sum(sandbox_dir.size for sandbox_dir in retained))
         record = WorkspaceRecord(
             dict(self._blobs.known),

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from doit_cross.devices.base import Device
+from doit_cross.devices.base import Device, SandboxSpec, remote_of
 from doit_cross.executor.cache.pass_store import CachedPass, PassStore, Reason, TestRecord
 from doit_cross.executor.context import BuildContext
 from doit_cross.executor.discovery.groups import TestGroup
@@ -49,7 +49,7 @@ class ResultCache:
     @functools.cached_property
     def device_view(self) -> View:
         """The files as a test in a sandbox is given them."""
-        return View.of_clean_run(self.session, self.collector.hidden, self.context.code_digest)
+        return View.of_clean_run(self.session, self.collector.hidden_from_devices, self.context.code_digest)
 
     def entries(
         self, group: TestGroup, test: TestSpec, info: DeviceInfo, upstream: Mapping[str, str]
@@ -60,9 +60,19 @@ class ResultCache:
             entries["qemu"] = self._qemu_entry(test, info)
         dependencies = group.dependencies[test.name]
         earlier = set(dependencies.follows)
-        if dependencies.previous and test.needs_sandbox(info):  # nothing shows which files they share there
+        if dependencies.previous and test.is_bare:  # nothing shows which files they share there
             earlier.add(dependencies.previous)
         return entries | {f"the test {name}": upstream.get(name, "") for name in sorted(earlier)}
+
+    def first_spec(self, tests: Sequence[TestSpec], info: DeviceInfo) -> SandboxSpec:
+        """Return the files that these tests' sandbox will start with, so that they can be sent ahead."""
+        from doit_cross.executor.mirror.beforehand import give_inputs, new_files
+
+        files = new_files(self.collector, info, tests)
+        for inputs in self.collector.for_sandbox(tests, info)[:1]:
+            used = footprint.asked if (footprint := self.record(inputs.test.name).footprint) else ()
+            give_inputs(files, self.collector, inputs, used, asks=self.collector.can_ask(inputs))
+        return files.take()
 
     def launcher_entries(self, test: TestSpec, info: DeviceInfo) -> dict[str, str]:
         """Return the further signature entries of a script that starts target programs."""
@@ -71,6 +81,9 @@ class ResultCache:
             "what its programs are given",
             (additions.env, additions.data, additions.libraries, test.libraries, test.data, test.cpu_features),
         )
+        if not info.sees_host_files:
+            settings = self.context.build.settings.devices
+            signature.value("what devices are given", (settings.map_paths, settings.share, settings.withhold))
         signature.files([*additions.data, *additions.libraries])
         return signature.entries | ({"qemu": self._qemu_entry(test, info)} if info.is_qemu else {})
 
@@ -112,6 +125,7 @@ class ResultCache:
         """Return a pass that holds on one of the devices, or else the reason why none does."""
         record: TestRecord = self.record(test.name)
         infos = {device.info.name: device.info for device in devices}
+        by_name = {device.info.name: device for device in devices}
         elsewhere = Reason("other", f"it has no pass on {' or '.join(infos)}")
         if any(name in infos or (name == "local" and test.is_script) for name in record.failed_on):
             return Reason("failed")
@@ -122,6 +136,7 @@ class ResultCache:
             if cached := record.passes.get(name):
                 try:
                     change = self._change(group, test, info, upstream, view, cached)
+                    change = change or _change_on_device(by_name.get(name), cached)
                 except CrossError as error:
                     return Reason("other", error.message)
                 if not change and (cached.host_only or cached.device == info.identity):
@@ -155,3 +170,12 @@ class ResultCache:
     def _qemu_entry(self, test: TestSpec, info: DeviceInfo) -> str:
         program, *options = self.context.emulator(test, info)
         return " ".join([self.collector.digest(program), *options]).replace(self.context.root, "")
+
+
+def _change_on_device(device: Device | None, cached: CachedPass) -> Reason | None:
+    """Without an agent there, nothing can be compared. Only a verb that changes nothing goes without one."""
+    recorded, remote = cached.footprint.on_device, remote_of(device) if device else None
+    if not (recorded and remote and (own_files := remote.own_files())):
+        return None
+    changed = [f"{key[1:]} changed" for key, state in own_files.at_first(recorded).items() if state != recorded[key]]
+    return Reason("other", f"on {remote.info.name}, {summarize(changed)}") if changed else None

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct, to_builtins
 
 from doit_cross.cmake.ctest_environment import parse_change
-from doit_cross.elf.closure import unversioned
-from doit_cross.executor.context import LIBRARY_PATH, BuildContext
+from doit_cross.executor.context import BYPASSES_LIBC, LIBRARY_PATH, BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import is_glob
 from doit_cross.executor.inputs.path_map import PathReference
@@ -48,10 +47,10 @@ class TestInputs(Struct, eq=False):
     files: dict[str, Role] = {}
     libraries: list[str] = []
     folders: list[DataFolder] = []
-    needed_folders: set[str] = set()
-    """Folders that must exist in a sandbox."""
     references: dict[str, list[PathReference]] = {}
     """The host paths in each argument and value, which are rewritten for a sandbox."""
+    rewritten: set[str] | None = None
+    """The texts to rewrite, if not all of them."""
     inherited: dict[str, str] = {}
     """The variables of this host that the test gets on a phone or board."""
     entries: dict[str, str] = {}
@@ -70,10 +69,10 @@ class InputCollector:
     """
 
     def __init__(self, context: BuildContext, *, hides: bool = True) -> None:
-        self.context, self._hides = context, hides
+        self.context, self.hides = context, hides
         self._root, self._test_list = context.root, context.test_list
         self.digest = functools.cache(context.session.digests.of)
-        self.folder = functools.cache(self._folder)
+        self._folders: dict[tuple[str, bool], DataFolder] = {}
         self._code_digest = functools.cache(context.code_digest)
         self._references = functools.cache(self._find_references)
         self._libraries = context.library_search()
@@ -83,7 +82,7 @@ class InputCollector:
     def hidden(self) -> set[str]:
         """The files that a clean run would not have."""
         leftovers = self.context.session.service(Leftovers)
-        if not self._hides:
+        if not self.hides:
             return leftovers.reports
         return leftovers.paths().union(self._outputs[1], self._test_list.unbuilt)
 
@@ -94,6 +93,18 @@ class InputCollector:
         return DataFilter(self._test_list, self.hidden, self._outputs[1] & self.hidden)
 
     @functools.cached_property
+    def hidden_from_devices(self) -> set[str]:
+        """Those of them that a test in the real folders does not see either."""
+        reports = self.context.session.service(Leftovers).reports
+        return reports | self.context.not_in_a_clean_run if self.hides else reports
+
+    @functools.cached_property
+    def device_filter(self) -> "DataFilter":
+        from doit_cross.executor.inputs.data_filter import DataFilter
+
+        return DataFilter(self._test_list, self.hidden_from_devices, set())
+
+    @functools.cached_property
     def path_library(self) -> str:
         """The library that is preloaded into programs on a phone or board, or "" if there is none."""
         from doit_cross.devices.helpers import Helpers
@@ -101,6 +112,26 @@ class InputCollector:
         session, build = self.context.session, self.context.build
         is_wanted = build.settings.devices.map_paths and not session.read_only
         return str(session.service(Helpers).file("device library", build) or "") if is_wanted else ""
+
+    def shells_library(self, info: DeviceInfo) -> str:
+        """Return that library for a phone's own programs, if those have 64 bits and the variant has 32."""
+        from doit_cross.devices.helpers import Helpers
+
+        ours, build = self.context.binary(self.path_library) if self.path_library else None, self.context.build
+        is_needed = ours and ours.bits == 32 and build.variant.os == "android" and any("64" in abi for abi in info.abis)
+        return str(self.context.session.service(Helpers).file("64-bit library", build) or "") if is_needed else ""
+
+    def can_ask(self, inputs: TestInputs) -> bool:
+        """Return whether a program on a phone or board can ask for its files, through our library."""
+        return self._may_ask(inputs) and self.context.can_preload(self.path_library, inputs.code[0])
+
+    def _may_ask(self, inputs: TestInputs) -> bool:
+        """The same, by what is known without building the library."""
+        context, test = self.context, inputs.test
+        if not (inputs.is_remote and context.build.settings.devices.map_paths) or test.is_isolated or test.is_script:
+            return False
+        binary = context.binary(inputs.code[0])
+        return bool(binary and binary.interpreter) and context.marks(inputs.code[:1]).isdisjoint(BYPASSES_LIBC)
 
     def inputs_of(self, test: TestSpec, info: DeviceInfo) -> TestInputs:
         """Return a test's inputs. Raise a CrossError if the test cannot be run as it is described."""
@@ -118,7 +149,16 @@ class InputCollector:
         return all_inputs
 
     def is_hidden(self, path: str) -> bool:
-        return path in self.hidden or unversioned(path) in self.hidden
+        return path in self.hidden_from_devices
+
+    def folder(self, path: str, is_named: bool) -> DataFolder:
+        if (path, is_named) not in self._folders:
+            self._folders[path, is_named] = self._folder(path, is_named)
+        return self._folders[path, is_named]
+
+    def has_folder(self, path: str, is_named: bool) -> bool:
+        """Return whether a folder is part of some test's signature."""
+        return (path, is_named) in self._folders
 
     def _collect(self, inputs: TestInputs, is_staged: bool) -> TestInputs:
         test = inputs.test
@@ -126,15 +166,19 @@ class InputCollector:
         if not test.is_script:
             self._add_program(inputs)
         if is_staged:
-            self._add_guessed(inputs, variables)
-        self._add_declared(inputs)
+            self._find_named(inputs, variables)
+        if is_staged and not self._may_ask(inputs):
+            self._add_guessed(inputs)
+        for path in self.declared_data(test):
+            self._add(inputs, path)
         if not (test.is_script or test.is_isolated):
             self._add_libraries(inputs, [value for name, value in variables if name == LIBRARY_PATH])
         if inputs.is_remote:
-            from doit_cross.executor.inputs.device_variables import DeviceVariables
+            from doit_cross.executor.mirror.sharing import Variables
 
-            own_code = {path: self.digest(path) for path in inputs.code if self.context.paths.is_inside(path)}
-            inputs.inherited = self.context.session.service(DeviceVariables).for_code(own_code)
+            inherited, changed = Variables(self.context), (name for name, _ in variables if name not in test.env)
+            inputs.inherited = inherited.always_sent()
+            inputs.inherited |= {name: inherited.offered[name] for name in changed if name in inherited.offered}
         self._sign(inputs, is_staged)
         return inputs
 
@@ -153,34 +197,26 @@ class InputCollector:
             raise Unavailable(f"{display_path(program, self._root)} is not built", "add its target to cmake.targets")
         inputs.files[program] = "program"
 
-    def _add_guessed(self, inputs: TestInputs, variables: list[tuple[str, str]]) -> None:
-        """Add what a sandbox gets beforehand: the working folder, and the paths in the arguments and variables."""
+    def _find_named(self, inputs: TestInputs, variables: list[tuple[str, str]]) -> None:
         test, context = inputs.test, self.context
-        inputs.needed_folders.update([test.cwd, *map(os.path.dirname, test.outputs.values())])
-        inputs.needed_folders.update(path for path in test.outputs.values() if os.path.isdir(path))
-        if test.data is None and context.path_map.may_be_staged(test.cwd):
-            inputs.folders.append(self.folder(test.cwd, False))
         for arg in test.argv[1:]:
             inputs.references[arg] = self._references(arg, test.cwd)
         for name, value in variables:
             # A test's PATH often includes this host's PATH, whose programs are of no use on a device.
             found = self._references(value, None if name == "PATH" else test.cwd)
             inputs.references[value] = [each for each in found if name != "PATH" or context.paths.is_inside(each.path)]
-        for reference in (each for found in inputs.references.values() for each in found):
-            path = reference.path
-            if not reference.exists:
-                inputs.needed_folders.add(path)
-            elif path in self.hidden or self._is_own_output(test, path):
-                inputs.needed_folders.add(path if os.path.isdir(path) else os.path.dirname(path))
-            else:
-                self._add(inputs, path)
-        for path in test.required_files:
-            if path not in self.hidden:
+
+    def _add_guessed(self, inputs: TestInputs) -> None:
+        """Add what a program gets that cannot ask: its working folder, and the folders that it names."""
+        test = inputs.test
+        if test.data is None and self.context.path_map.may_be_named(test.cwd):
+            inputs.folders.append(self.folder(test.cwd, False))
+        for path in (each.path for found in inputs.references.values() for each in found if each.exists):
+            if path not in self.hidden and not self.is_own_output(test, path):
                 self._add(inputs, path)
 
-    def _is_own_output(self, test: TestSpec, path: str) -> bool:
-        holds_data = any(is_within(each, path) for each in self._outputs[0])
-        return not holds_data and any(is_within(path, each) for each in test.outputs.values())
+    def is_own_output(self, test: TestSpec, path: str) -> bool:
+        return test.generates and any(is_within(path, each) for each in test.outputs.values())
 
     def _find_references(self, arg: str, cwd: str | None) -> list[PathReference]:
         """Return the paths in an argument. The bare name of a program or a CMake file is not one."""
@@ -190,15 +226,16 @@ class InputCollector:
         built = self._test_list.target_of
         return [each for each in found if not (each.path in built or self.filter.is_bookkeeping(each.path))]
 
-    def _add_declared(self, inputs: TestInputs) -> None:
-        test = inputs.test
+    def declared_data(self, test: TestSpec) -> list[str]:
+        """Return the files and folders that a test's `data` and the plugins name."""
+        paths = []
         additional = () if test.is_script or test.is_isolated else self.context.build.additions.data
         for pattern in (*(test.data or ()), *map(str, additional)):
             found = [pattern] if os.path.exists(pattern) else self._globbed(pattern)
             if not found:
                 raise UsageError(f"its data {display_path(pattern, self._root)} does not exist", "check the path")
-            for path in found:
-                self._add(inputs, path)
+            paths += found
+        return paths
 
     def _globbed(self, pattern: str) -> list[str]:
         if not is_glob(pattern):
@@ -209,7 +246,8 @@ class InputCollector:
 
     def _add_libraries(self, inputs: TestInputs, own_paths: list[str]) -> None:
         declared = self.context.declared_libraries(inputs.test)
-        named = [path for path in inputs.files if path in self._test_list.target_of or ".so" in os.path.basename(path)]
+        files = (*inputs.files, *(each.path for found in inputs.references.values() for each in found))
+        named = [path for path in files if path in self._test_list.target_of or ".so" in os.path.basename(path)]
         users = [inputs.test.argv[0], *named, *declared, *(path for each in inputs.folders for path in each.binaries)]
         first = tuple(folder for paths in own_paths for folder in paths.split(":") if os.path.isabs(folder))
         inputs.libraries = list(dict.fromkeys([*declared, *self._libraries.closure(users, first)]))
@@ -232,7 +270,8 @@ class InputCollector:
         if is_staged and not (test.depends or test.fixtures or test.after) and self.digest(test.cwd) == ABSENT:
             signature.entries["its working folder"] = ABSENT
         if inputs.is_remote:
-            signature.value("devices.map_paths", self.context.build.settings.devices.map_paths)
+            settings = self.context.build.settings.devices
+            signature.value("what devices are given", (settings.map_paths, settings.share, settings.withhold))
         signature.environment(inputs.inherited.keys() - test.env.keys())
         signature.value("the command", "\0".join([*test.argv, test.cwd]))
         signature.value("the environment", "\0".join([*map("=".join, sorted(test.env.items())), *test.env_changes]))

@@ -29,6 +29,7 @@ class FolderContents(NamedTuple):
     folders: list[str]
     binaries: list[str]
     """The files that the build linked."""
+    links: list[str]
 
 
 class DataFilter:
@@ -43,7 +44,6 @@ class DataFilter:
         self._hidden = hidden
         self._ours = {str(build.root / each) for each in (DIST, HOST_TOOLS, COVERAGE, f"build/{COMPILE_COMMANDS}")}
         self._outputs = outputs
-        self._test_programs = {test.argv[0] for test in test_list.tests.values()}.intersection(test_list.target_of)
 
     def contents(self, folder: str, *, is_named: bool) -> FolderContents:
         """Return the data below a folder.
@@ -51,7 +51,7 @@ class DataFilter:
         A folder that the test names (`is_named`) may hold its plugins, so shared libraries are included. Programs are
         included too, unless it is one of CMake's own folders, which hold every test's program.
         """
-        found = FolderContents([], [], [])
+        found = FolderContents([], [], [], [])
         keeps_programs = is_named and not any(is_within(each, folder) for each in self._cmake_folders)
         self._descend(folder, (os.path.realpath(folder),), found, (is_named, keeps_programs))
         return found
@@ -64,10 +64,6 @@ class DataFilter:
         is_the_builds = is_within(folder, self._build) and _BUILD_FILES.fullmatch(name)
         return bool(is_the_builds or path in self._ours or (folder == self._root and _OURS.fullmatch(name)))
 
-    def is_listed(self, path: str) -> bool:
-        """Return whether a test that lists a folder is given this file. Other tests' programs would cost too much."""
-        return not (self.is_bookkeeping(path) or path in self._test_programs)
-
     def _descend(self, folder: str, parents: tuple[str, ...], found: FolderContents, keeps: tuple[bool, bool]) -> None:
         try:
             with os.scandir(folder) as listing:
@@ -77,12 +73,14 @@ class DataFilter:
         if len(parents) > 1 and folder != self._build and not _FOREIGN_MARKS.isdisjoint(entries):
             return  # another build, or a virtual environment
         in_build = is_within(folder, self._build)
-        before = len(found.files), len(found.folders)
+        before = len(found.files), len(found.folders), len(found.links)
         for name in sorted(entries.keys() - _NEVER):
             entry = entries[name]
             path = entry.path
             if (in_build and _BUILD_FILES.fullmatch(name)) or (folder == self._root and _OURS.fullmatch(name)):
                 continue
+            if entry.is_symlink() and path not in self._hidden and not self._is_linked(entry, in_build):
+                found.links.append(path)
             if os.path.isdir(path) if entry.is_symlink() else entry.is_dir():  # a link may lead to itself
                 real = os.path.realpath(path) if entry.is_symlink() else f"{parents[-1]}/{name}"
                 is_cycle = any(is_within(parent, real) for parent in parents)
@@ -101,7 +99,9 @@ class DataFilter:
                 found.files.append(path)
                 found.binaries.append(path)
         # Skip a folder whose files were all left out, but keep an empty one, as a test may write there.
-        is_wanted = not entries or before != (len(found.files), len(found.folders)) or self._is_place(entries)
+        is_wanted = (
+            not entries or before != (len(found.files), len(found.folders), len(found.links)) or self._is_place(entries)
+        )
         if is_wanted and folder not in self._hidden:
             found.folders.append(folder)
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,7 +41,9 @@ class Launcher:
         meter: Meter,
         watch: TestWatch | None,
         log: Path,
+        used: Sequence[str] = (),
     ) -> None:
+        self._used = used
         self.has_started_target = False
         is_searched = test.is_script and (test.rules.evidence or test.rules.forbidden)
         self.output_copy = log.with_suffix(".programs") if is_searched else None
@@ -91,7 +93,7 @@ class Launcher:
         info = self._device.info
         self.has_started_target |= not self._listener
         for path, has_run in sorted(job.traced_programs.items()):
-            if _is_qemu(path) and not (info.is_qemu or path in self._passed_on):
+            if self._is_qemu(path) and not (info.is_qemu or path in self._passed_on):
                 raise self._escaped(f"{os.path.basename(path)} in place of {info.name}")
             if not path.startswith("/proc/") and self._is_for_target(path):
                 if not (info.is_qemu and has_run):  # else the system's binfmt ran it under qemu
@@ -127,20 +129,25 @@ class Launcher:
                 from doit_cross.executor.launcher.on_device import DeviceLauncher
 
                 self._on_device = DeviceLauncher(
-                    self._collector, self._test, self._device, self._meter, stack, self._watch
+                    self._collector, self._test, self._device, self._meter, stack, self._watch, self._used
                 )
-        launch = self._on_device.stage(program, name)
-        client.end_with(self._on_device.run(client, launch, self.output_copy).wait_status)
+        client.end_with(self._on_device.run(program, name, client, self.output_copy).wait_status)
 
     def _requested(self, client: Client) -> TestSpec | None:
         """Return the target program that a client stands in for, or None if it is a host program after all."""
         argv = (client.path, *client.argv[1:])
-        candidates = range(1, len(argv)) if _is_qemu(client.path) else [0]
+        candidates = range(1, len(argv)) if self._is_qemu(os.path.join(client.cwd, client.path)) else [0]
         at = next((at for at in candidates if self._is_for_target(os.path.join(client.cwd, argv[at]))), None)
         if at is None:
             return None
         program = replace(self._test, argv=argv[at:], emulator=argv[:at], cwd=client.cwd, is_script=False)
         return replace(program, env=client.env, env_changes=())
+
+    def _is_qemu(self, path: str) -> bool:
+        """Return whether a host program is qemu-user, which an SDK may ship under a name of its own."""
+        if (name := os.path.basename(path)).startswith("qemu-"):
+            return not name.startswith(("qemu-system", "qemu-img"))
+        return not self._is_for_target(path) and bool(self._context.strings_among(path, "qemu", ("QEMU_LD_PREFIX",)))
 
     def _is_for_target(self, path: str) -> bool:
         if machine_number(path) != self._machine:
@@ -160,8 +167,3 @@ class Launcher:
         )
         variables = {key: value for key, value in launch.env.items() if value is not None}
         client.become(launch.argv, variables, str(self.output_copy or ""))
-
-
-def _is_qemu(path: str) -> bool:
-    name = os.path.basename(path)
-    return name.startswith("qemu-") and not name.startswith(("qemu-system", "qemu-img"))

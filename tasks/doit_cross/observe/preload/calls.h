@@ -1,7 +1,7 @@
 /* A call of a wrapped function, and the things that it may do. table.c says which function does what.
  *
- * Each handler makes the call. On a device it first maps the paths (device_calls.c). Elsewhere it asks the journal
- * before and logs afterwards (files.c, walks.c and network.c).
+ * Each handler makes the call. It asks the journal before, and logs afterwards (files.c, walks.c and network.c). On a
+ * device the paths are mapped first (device_calls.h).
  */
 #ifndef DOIT_CROSS_CALLS_H
 #define DOIT_CROSS_CALLS_H
@@ -32,6 +32,7 @@ bool invoke(struct call *call);
 void looks(struct call *call, struct place place, enum event event);
 void examines(struct call *call, struct place place, word status, size_t mode_offset);
 void resolves(struct call *call, struct place place, word given_buffer);
+void reads_link(struct call *call, struct place place, word given_buffer, size_t size);
 void enters(struct call *call, struct place place);
 void lists(struct call *call, struct place place);
 void opens(struct call *call, struct place place, int flags);
@@ -46,11 +47,6 @@ void walks(struct call *call, struct place place);
 void globs(struct call *call, struct place place);
 void runs_command(struct call *call, struct place command);
 
-#ifdef ON_DEVICE
-void starts_walk(struct call *call);
-void names_working_folder(struct call *call, word given_buffer, size_t size);
-void opens_temporary(struct call *call);
-#else
 void continues_walk(struct call *call);
 void expands_words(struct call *call);
 void opens_later(struct call *call, struct place place, int flags);
@@ -62,9 +58,9 @@ void looks_up_host(struct call *call, const char *name);
 void uses_queue(struct call *call, const char *name, int key);
 void notes_spawn_folder(struct call *call, bool changes_folder);
 bool changes_folder(const void *spawn_actions);
-#endif
 
 /* Returns the path that dlopen should get. `caller` is an address in the code that calls it. */
 const char *before_dlopen(const char *path, const void *caller);
+const char *fetch_library(const char *path);
 
 #endif

@@ -1,54 +1,98 @@
-/* Maps the paths of each kind of call on a device, and keeps the project's child programs under this library. */
-#include "calls.h"
+/* Maps the paths of each kind of call on a device. */
+#include "device_calls.h"
 #include "device_paths.h"
-#include "exec.h"
 
 #ifdef ON_DEVICE
-#include <elf.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-enum { COMMAND_SIZE = 1 << 16 };
 
 static void map(enum use use, struct place place, struct buffer *buffer) {
     if (place.argument) *place.argument = (word)map_path(use, place.folder, path_of(place), buffer);
 }
 
-static void uses(struct call *call, enum use use, struct place place) {
-    BUFFER(buffer);
-    map(use, place, &buffer);
+#define MAP(use, place)     \
+    BUFFER(place##_buffer); \
+    map(use, place, &place##_buffer)
+
+void device_looks(struct call *call, struct place place, enum event event) {
+    MAP(USE_LOOK, place);
+    looks(call, place, event);
+}
+
+void device_examines(struct call *call, struct place place, word status, size_t mode_offset) {
+    MAP(USE_LOOK, place);
+    examines(call, place, status, mode_offset);
+}
+
+void device_alters(struct call *call, struct place place, enum event event, int flags) {
+    MAP(USE_CHANGE, place);
+    alters(call, place, event, flags);
+}
+
+void device_enters(struct call *call, struct place place) {
+    MAP(USE_LOOK, place);
+    enters(call, place);
+}
+
+void device_creates(struct call *call, struct place place) {
+    MAP(USE_LOOK, place);
+    creates(call, place);
+}
+
+/* A folder is listed first, since only an empty one may go. */
+void device_removes(struct call *call, struct place place) {
+    MAP(USE_LOOK, place);
+    if (S_ISDIR(mode_of(place.folder, path_of(place), AT_SYMLINK_NOFOLLOW))) map(USE_LIST, place, &place_buffer);
+    removes(call, place);
+}
+
+void device_links(struct call *call, struct place old, struct place new) {
+    MAP(USE_CHANGE, old);
+    MAP(USE_LOOK, new);
+    links(call, old, new);
+}
+
+void device_creates_symlink(struct call *call, struct place target, struct place place) {
+    const char *written = path_of(target);
+    BUFFER(text);
+    BUFFER(mapped);
+    if (written && *written == '/' && map_path(USE_LOOK, AT_FDCWD, written, &mapped) != written) {
+        ADD(&text, sandbox(), MAPPED_LINK, below(mapped.text, sandbox()));
+        *target.argument = (word)text.text;
+    }
+    MAP(USE_LOOK, place);
+    creates_symlink(call, target, place);
+}
+
+void device_moves(struct call *call, struct place old, struct place new, unsigned flags) {
+    MAP(S_ISLNK(mode_of(old.folder, path_of(old), AT_SYMLINK_NOFOLLOW)) ? USE_LOOK : USE_MOVE, old);
+    MAP(flags ? USE_MOVE : USE_LIST, new);
+    moves(call, old, new, flags);
+}
+
+void device_opens(struct call *call, struct place place, int flags) {
+    bool needs_content = !(flags & (O_TRUNC | O_DIRECTORY)) && (~flags & (O_CREAT | O_EXCL));
+    bool only_reads = (flags & O_ACCMODE) == O_RDONLY && !(flags & (O_NOFOLLOW | O_PATH));
+    MAP(!needs_content ? USE_LOOK : only_reads ? USE_READ : USE_CHANGE, place);
+    opens(call, place, flags);
+}
+
+void device_lists(struct call *call, struct place place) {
+    struct place folder = place.argument ? place : (struct place){place.folder, &(word){(word)"."}};
+    MAP(USE_LIST, folder);
+    lists(call, place);
+}
+
+/* The host logs what lies below, as it sends that. */
+void walks(struct call *call, struct place place) {
+    MAP(USE_TREE, place);
+    log_existence(place.folder, path_of(place), 0);
     invoke(call);
 }
 
-static void uses_two(struct call *call, enum use old_use, struct place old, enum use new_use, struct place new) {
-    BUFFER(buffer);
-    map(old_use, old, &buffer);
-    uses(call, new_use, new);
-}
-
-#define UNUSED __attribute__((unused))
-void looks(struct call *call, struct place place, UNUSED enum event event) { uses(call, USE_FILE, place); }
-void examines(struct call *call, struct place place, UNUSED word to, UNUSED size_t at) { uses(call, USE_FILE, place); }
-void alters(struct call *call, struct place place, enum event event, UNUSED int flags) { looks(call, place, event); }
-void enters(struct call *call, struct place place) { uses(call, USE_FILE, place); }
-void creates(struct call *call, struct place place) { uses(call, USE_FILE, place); }
-void removes(struct call *call, struct place place) { uses(call, USE_FILE, place); }
-void walks(struct call *call, struct place place) { uses(call, USE_TREE, place); }
-void globs(struct call *call, struct place place) { uses(call, USE_GLOB, place); }
-void links(struct call *call, struct place old, struct place new) { uses_two(call, USE_FILE, old, USE_FILE, new); }
-void creates_symlink(struct call *call, struct place target, struct place place) { links(call, target, place); }
-
-void moves(struct call *call, struct place old, struct place new, unsigned flags) {
-    uses_two(call, USE_TREE, old, flags ? USE_FILE : USE_REPLACE, new);
-}
-
-void opens(struct call *call, struct place place, int flags) {
-    uses(call, (flags & (O_CREAT | O_TRUNC | O_EXCL)) == (O_CREAT | O_TRUNC) ? USE_REPLACE : USE_FILE, place);
-}
-
-void lists(struct call *call, struct place place) {
-    word itself = (word)".";
-    uses(call, USE_LIST, place.argument ? place : (struct place){place.folder, &itself});
+void globs(struct call *call, struct place place) {
+    MAP(USE_GLOB, place);
+    invoke(call);
 }
 
 void starts_walk(struct call *call) {
@@ -57,17 +101,19 @@ void starts_walk(struct call *call) {
     SIZED_BUFFER(texts, (size + 2) * PATH_MAX);
     SIZED_BUFFER(list, (size + 1) * sizeof *roots);
     const char **mapped = (const char **)list.text;
-    for (size_t at = 0; roots && at <= size; at++) mapped[at] = map_path(USE_TREE, AT_FDCWD, roots[at], &texts);
+    for (size_t at = 0; roots && at <= size; at++) {
+        mapped[at] = map_path(USE_TREE, AT_FDCWD, roots[at], &texts);
+        if (mapped[at]) log_existence(AT_FDCWD, mapped[at], 0);
+    }
     if (roots) call->arguments[0] = (word)mapped;
     invoke(call);
 }
 
 /* These fill in the end of their template, which must reach the caller's copy too. */
-void creates_temporary(struct call *call, struct place place) {
+void device_creates_temporary(struct call *call, struct place place) {
     char *own = pointer(*place.argument);
-    BUFFER(buffer);
-    map(USE_REPLACE, place, &buffer);
-    invoke(call);
+    MAP(USE_LOOK, place);
+    creates_temporary(call, place);
     if (path_of(place) == own) return;
     memcpy((char *)base_name(own), base_name(path_of(place)), strlen(base_name(own)));
     if (call->result == *place.argument) call->result = (word)own;
@@ -99,71 +145,33 @@ void names_working_folder(struct call *call, word given_buffer, size_t size) {
     show_as_on_host(call, given_buffer, size);
 }
 
-void resolves(struct call *call, struct place place, word given_buffer) {
-    uses(call, USE_FILE, place);
+void device_resolves(struct call *call, struct place place, word given_buffer) {
+    MAP(USE_LOOK, place);
+    resolves(call, place, given_buffer);
     show_as_on_host(call, given_buffer, given_buffer ? PATH_MAX : 0);
 }
 
-void runs_command(struct call *call, struct place command) {
-    SIZED_BUFFER(buffer, COMMAND_SIZE);
-    *command.argument = (word)map_command(path_of(command), &buffer);
-    invoke(call);
+void device_reads_link(struct call *call, struct place place, word given_buffer, size_t size) {
+    MAP(USE_LOOK, place);
+    reads_link(call, place, given_buffer, size);
+    if (call->has_failed) return;
+    BUFFER(text);
+    BUFFER(on_host);
+    long length = KERNEL(readlinkat, place.folder, path_of(place), text.text, (size_t)PATH_MAX);
+    cut(&text, length < 0 ? 0 : (size_t)length);
+    if (!unmap_path(text.text, &on_host)) return;
+    memset(pointer(given_buffer), 0, (size_t)call->result); /* a caller may count on a buffer that it cleared */
+    call->result = (word)(on_host.size < size ? on_host.size : size);
+    memcpy(pointer(given_buffer), on_host.text, (size_t)call->result);
 }
 
-/* Our dlopen never regains control, and so could not release a buffer. */
-const char *before_dlopen(const char *path, UNUSED const void *caller) {
+/* Our dlopen may never regain control, and so could not release a buffer. */
+const char *fetch_library(const char *path) {
     static char texts[4][2 * PATH_MAX];
     static unsigned turn;
-    int saved_errno = errno;
-    start();
     struct buffer buffer = {texts[__atomic_fetch_add(&turn, 1, __ATOMIC_RELAXED) % 4], 0, sizeof *texts};
-    if (path && !strchr(path, '/')) {
-        fetch_library(path);
-    } else {
-        path = map_path(USE_FILE, AT_FDCWD, path, &buffer);
-    }
-    errno = saved_errno;
+    if (!sandbox() || strchr(path, '/')) return map_path(USE_CHANGE, AT_FDCWD, path, &buffer);
+    ask_host(USE_LIBRARY, path, "", 0, &buffer);
     return path;
-}
-
-int check_program(const char *path) {
-    BUFFER(buffer);
-    return why_not_runnable(map_path(USE_FILE, AT_FDCWD, path, &buffer));
-}
-
-/* Returns whether a program is one of the project's, and for the same machine as this library. */
-static bool can_preload(const char *path) {
-    extern const Elf32_Ehdr __ehdr_start __attribute__((visibility("hidden")));
-    Elf32_Ehdr header = {0}; /* both word sizes start alike */
-    BUFFER(real);
-    int file = open_to_read(path);
-    if (file < 0) return false;
-    KERNEL(read, file, &header, sizeof header);
-    bool is_inside = add_path(&real, file, "") && below(real.text, sandbox());
-    KERNEL(close, file);
-    return is_inside && memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_machine == __ehdr_start.e_machine;
-}
-
-static int start_command(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment) {
-    size_t size = count(argv);
-    EXEC_BUFFER(texts, 0);
-    EXEC_BUFFER(list, (size + 1) * sizeof *argv);
-    const char **arguments = (const char **)list.text;
-    for (size_t at = 0; at < size; at++) arguments[at] = at ? map_command(argv[at], &texts) : argv[at];
-    arguments[size] = NULL;
-    return call_real(spawn, path, (char *const *)arguments, environment, NULL);
-}
-
-int start_program(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment) {
-    if (!sandbox()) return call_real(spawn, path, argv, environment, NULL);
-    EXEC_BUFFER(texts, 0);
-    path = map_path(USE_FILE, AT_FDCWD, path, &texts);
-    if (!can_preload(path)) return start_command(spawn, path, argv, environment);
-    size_t begin = texts.size;
-    /* Under qemu the library comes through this variable; the agent's questions.c says why. */
-    if (find_variable(environ, "QEMU_SET_ENV")) ADD(&texts, "QEMU_SET_ENV=");
-    add_preload(&texts, environment, settings.library);
-    const char *changes[] = {texts.text + begin, settings.variables[0], settings.variables[1], NULL};
-    return call_real(spawn, path, argv, environment, changes);
 }
 #endif

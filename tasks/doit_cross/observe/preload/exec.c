@@ -8,7 +8,7 @@
 #include "exec.h"
 
 #ifndef ON_DEVICE
-enum { MAX_CHANGES = MAX_VARIABLES + 6, SPAWN_SLOTS = 61 };
+enum { MAX_CHANGES = MAX_VARIABLES + 6, SPAWN_SLOTS = 61, MAX_EMULATOR_OPTIONS = 32 };
 
 /* The file actions of posix_spawn that change the child's folder. We cannot tell where a relative path leads then. */
 static const void *moving_actions[SPAWN_SLOTS];
@@ -82,10 +82,14 @@ static int call_traced(const struct spawn *spawn, const char *path, char *const 
     return call_through(spawn, strchr(preload, '=') ? preloading : plain, 1, argv, environment, changes);
 }
 
-static struct program decide(const struct spawn *spawn, const char *path, char *const *environment) {
+static struct program decide(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment) {
     struct program unknown = {CANNOT_BE_WATCHED, false, false, false};
     if (!settings.childs_library || (spawn && *path != '/' && changes_folder(pointer(spawn->actions)))) return unknown;
-    struct program program = classify(path);
+    bool has_target_argument = false;
+    for (size_t at = 1, size = count(argv); at < size && at < MAX_EMULATOR_OPTIONS; at++) {
+        has_target_argument = has_target_argument || is_target_program(argv[at]);
+    }
+    struct program program = classify(path, has_target_argument);
     if (program.kind == CAN_ENTER && find_variable(environment, "LD_TRACE_LOADED_OBJECTS")) {
         program = (struct program){NEEDS_STRACE, true, false, false};
     }
@@ -102,7 +106,7 @@ int start_program(const struct spawn *spawn, const char *path, char *const *argv
     if (strcmp(path, "/proc/self/exe") == 0) path = settings.program; /* for the kernel, that link leads to qemu */
 #endif
     forget_all();
-    struct program program = decide(spawn, path, environment);
+    struct program program = decide(spawn, path, argv, environment);
     EXEC_BUFFER(texts, room_for_changes(environment));
     const char *changes[MAX_CHANGES] = {NULL}, **end = list_changes(changes, &texts, environment, program);
     if (program.kind != CAN_ENTER) log_path(EVENT_CODE, AT_FDCWD, path); /* it will not log itself */

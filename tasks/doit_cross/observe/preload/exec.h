@@ -4,13 +4,19 @@
 
 #include "preload.h"
 
+#ifdef __BIONIC__
+#define SHELL "/system/bin/sh"
+#else
+#define SHELL "/bin/sh"
+#endif
+
 /* The arguments of posix_spawn or a function like it. Where there is none, the program replaces this one. */
 struct spawn {
     function *real;
     word child, actions, attributes;
 };
 
-/* exec.c defines these two, or device_calls.c. The second is asked about each place on PATH, and answers as
+/* exec.c defines these two, or device_programs.c. The second is asked about each place on PATH, and answers as
  * why_not_runnable does. */
 int start_program(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment);
 int check_program(const char *path);
@@ -31,6 +37,12 @@ struct program {
     bool rejects_library; /* its loader would fail on our library, or list it */
     bool has_print_hook, has_asan_options;
 };
-struct program classify(const char *path);
+/* With `has_target_argument`, the program may be an emulator. */
+struct program classify(const char *path, bool has_target_argument);
+bool is_target_program(const char *path);
+/* Returns an ELF file's machine, or 0, and adds the name of its loader. */
+unsigned read_loader(int file, struct buffer *loader);
+/* Returns the program that a script's first line names, or NULL. */
+const char *read_interpreter(int file, struct buffer *line);
 
 #endif

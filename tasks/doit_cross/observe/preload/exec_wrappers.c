@@ -3,12 +3,6 @@
 
 #include <stdarg.h>
 
-#ifdef __BIONIC__
-#define SHELL "/system/bin/sh"
-#else
-#define SHELL "/bin/sh"
-#endif
-
 static void add_item(struct buffer *list, const char *item) { add_bytes(list, (const void *)&item, sizeof item); }
 
 int call_real(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment,
@@ -94,9 +88,7 @@ int execute_at(int folder, const char *path, char *const *argv, char *const *env
     if (add_path(&absolute, folder, path) && mode_of(AT_FDCWD, absolute.text, 0)) {
         return execute(absolute.text, argv, environment);
     }
-#ifndef ON_DEVICE
     if (!*path) go_unwatched("a program without a file");
-#endif
     return (int)KERNEL(execveat, folder, path, argv, environment, AT_EMPTY_PATH);
 }
 

@@ -1,7 +1,6 @@
 /* Logs what a call does to a file, and has the file saved first if the call may change it. */
 #include "calls.h"
 
-#ifndef ON_DEVICE
 enum { KEEP_EXISTING = 1, EXCHANGE = 2 }; /* the flags of renameat2 */
 
 static void log_look(const struct call *call, struct place place, enum event event) {
@@ -24,6 +23,11 @@ void resolves(struct call *call, struct place place, word given_buffer) {
     bool keeps_path = given_buffer != *place.argument;
     bool is_same = invoke(call) && keeps_path && strcmp(pointer(call->result), path_of(place)) == 0;
     log_look(call, place, is_same ? EVENT_EXISTS : EVENT_RESOLVE);
+}
+
+void reads_link(struct call *call, struct place place, word given_buffer, size_t size) {
+    (void)given_buffer, (void)size;
+    looks(call, place, EVENT_RESOLVE);
 }
 
 /* Later relative paths are logged from the real folder, so the links on the way to it are logged here. */
@@ -98,6 +102,7 @@ void opens(struct call *call, struct place place, int flags) {
     if (try_change(call, place)) log_opening_to_write(place, flags, mode);
 }
 
+#ifndef ON_DEVICE
 /* posix_spawn will open the file in the child, where no wrapper sees it. */
 void opens_later(struct call *call, struct place place, int flags) {
     if (*path_of(place) != '/' && changes_folder(pointer(call->arguments[0]))) {
@@ -109,6 +114,7 @@ void opens_later(struct call *call, struct place place, int flags) {
         invoke(call);
     }
 }
+#endif
 
 void creates(struct call *call, struct place place) {
     if (is_free(place)) save(SAVE_ITSELF, place.folder, path_of(place));
@@ -201,4 +207,3 @@ void uses_shared_memory(struct call *call, const char *prefix, int flags, bool i
         opens(call, place, flags);
     }
 }
-#endif

@@ -8,7 +8,6 @@
 #include <signal.h>
 #include <sys/socket.h>
 
-#ifndef ON_DEVICE
 static long send_question(const struct buffer *question) {
     const char *name = strchr(settings.journal, ':') + 1;
     char answer;
@@ -74,4 +73,3 @@ void go_unwatched(const char *what) {
     log_text(EVENT_UNWATCHED, what);
     save(SAVE_FOR_UNSEEN, AT_FDCWD, "");
 }
-#endif

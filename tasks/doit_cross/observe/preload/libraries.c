@@ -1,7 +1,6 @@
 /* Logs the libraries that the loader opens by itself, and the places where it looks for them in vain. */
 #include "calls.h"
 
-#ifndef ON_DEVICE
 #include <link.h>
 
 /* What a program or library says about where its libraries are. */
@@ -13,7 +12,6 @@ struct object {
 enum { SEARCHED = 1, LOADED }; /* kinds of key, apart from those of events */
 
 static struct object program;
-static unsigned long long loads_logged;
 
 static struct object describe(const struct dl_phdr_info *library) {
     struct object object = {.path = library->dlpi_name};
@@ -69,11 +67,15 @@ static bool is_first_time(uintptr_t kind, const char *name) {
 
 static int log_library(struct dl_phdr_info *library, size_t size, void *is_first) {
     (void)size;
+#ifndef __BIONIC__ /* it counts its loads only since Android 11 */
+    static unsigned long long loads_logged;
     if (*(bool *)is_first && library->dlpi_adds == loads_logged && program.entries) return 1;
+    loads_logged = library->dlpi_adds;
+#endif
+    if (!library->dlpi_name) return 0;
     struct object object = describe(library);
     if (*(bool *)is_first) program = object;
     *(bool *)is_first = false;
-    loads_logged = library->dlpi_adds;
     if (strcmp(object.path, settings.library) == 0) return 0;
     if (!is_first_time(LOADED + library->dlpi_addr, object.path)) return 0;
     if (strchr(object.path, '/')) log_path(EVENT_CODE, AT_FDCWD, object.path);
@@ -117,18 +119,20 @@ static int find_caller(struct dl_phdr_info *library, size_t size, void *data) {
 /* The search is logged beforehand, since the load may fail. */
 const char *before_dlopen(const char *path, const void *caller_address) {
     log_libraries();
-    if (!settings.log || !path || !*path) return path;
+    if (!path || !*path) return path;
     int saved_errno = errno;
+#ifdef ON_DEVICE
+    path = fetch_library(path);
+#endif
     struct caller caller = {(uintptr_t)caller_address, program};
-    dl_iterate_phdr(find_caller, &caller);
+    if (settings.log) dl_iterate_phdr(find_caller, &caller);
     if (strchr(path, '/')) {
         BUFFER(expanded);
         add_expanded(&expanded, &caller.object, path, strlen(path));
         log_path(mode_of(AT_FDCWD, expanded.text, 0) ? EVENT_CODE : EVENT_MISSING, AT_FDCWD, expanded.text);
-    } else {
+    } else if (settings.log) {
         search(&caller.object, path);
     }
     errno = saved_errno;
     return path;
 }
-#endif

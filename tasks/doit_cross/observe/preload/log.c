@@ -4,17 +4,15 @@
  */
 #include "preload.h"
 
-#ifndef ON_DEVICE
 enum { VERSIONS = 512 };
 
 /* Counts how often paths were created or deleted, by their hash. What follows such a change is no repeat. */
 static unsigned versions[VERSIONS];
 
-/* Marks all the logs as incomplete. It does so by removing a file, which needs no descriptor and no free space. */
-void give_up(void) {
+void remove_marker(const char *name) {
     if (!settings.folder) return;
     BUFFER(marker);
-    ADD(&marker, settings.folder, "/.complete");
+    ADD(&marker, settings.folder, "/", name);
     KERNEL(unlinkat, AT_FDCWD, marker.text, 0);
 }
 
@@ -122,4 +120,3 @@ bool log_existence(int folder, const char *path, int flags) {
     if (exists || errno != EFAULT) log_path(exists ? EVENT_EXISTS : EVENT_MISSING, folder, path);
     return exists;
 }
-#endif

@@ -1,7 +1,6 @@
 /* Logs the addresses that a program binds or reaches, and the queues that it shares. */
 #include "calls.h"
 
-#ifndef ON_DEVICE
 #include <netinet/in.h>
 #include <stddef.h>
 #include <sys/socket.h>
@@ -94,4 +93,3 @@ void uses_queue(struct call *call, const char *name, int key) {
     if (name || key) log_text(EVENT_BIND, text.text); /* the key 0 is private */
     invoke(call);
 }
-#endif

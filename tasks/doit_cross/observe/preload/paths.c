@@ -41,18 +41,27 @@ bool add_real_path(struct buffer *buffer, int folder, const char *path) {
     return is_added;
 }
 
-/* On ARM and x86, every form of `struct stat` has the mode at the same place. */
-mode_t mode_of(int folder, const char *path, int flags) {
+/* On ARM and x86, every form of `struct stat` has the mode at the same place. The kernel's atime is at these words. */
+mode_t status_of(int folder, const char *path, int flags, bool *is_placeholder) {
+#ifdef __i386__
+    enum { ATIME = 16, PLACEHOLDER_ATIME = 218201093 };
+#else
+    enum { ATIME = 18, PLACEHOLDER_ATIME = 218201093 };
+#endif
     union {
         struct stat status;
-        char room[160];
+        uint32_t words[40];
     } answer;
 #ifdef SYS_fstatat64
-    return KERNEL(fstatat64, folder, path, &answer, flags) == 0 ? answer.status.st_mode : 0;
+    bool exists = KERNEL(fstatat64, folder, path, &answer, flags) == 0;
 #else
-    return KERNEL(newfstatat, folder, path, &answer, flags) == 0 ? answer.status.st_mode : 0;
+    bool exists = KERNEL(newfstatat, folder, path, &answer, flags) == 0;
 #endif
+    *is_placeholder = exists && answer.words[ATIME] == PLACEHOLDER_ATIME;
+    return exists ? answer.status.st_mode : 0;
 }
+
+mode_t mode_of(int folder, const char *path, int flags) { return status_of(folder, path, flags, &(bool){false}); }
 
 int open_to_read(const char *path) {
     return (int)KERNEL(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_LARGEFILE, 0);

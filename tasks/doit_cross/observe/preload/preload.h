@@ -5,7 +5,7 @@
  *   DOIT_CROSS_WATCH, DOIT_CROSS_WATCH_JOB   log the events below to that file of that folder (log.c)
  *   DOIT_CROSS_JOURNAL                       have a file saved before it changes (journal.c)
  *   DOIT_CROSS_LAUNCHER                      hand target programs to the launcher (exec.c)
- *   DOIT_CROSS_PATHS, DOIT_CROSS_AGENT       on a device, map paths and ask the host for files (device_paths.c)
+ *   DOIT_CROSS_PATHS, DOIT_CROSS_AGENT       on a device, map paths and ask the host for files (device_paths.h)
  *
  * All of this may run between vfork and exec, in a signal handler or on a stack of 8 KB. So it never calls malloc,
  * takes no lock, and keeps its buffers off the stack. Include this header first.
@@ -108,6 +108,8 @@ bool add_path(struct buffer *buffer, int folder, const char *path);
 bool add_real_path(struct buffer *buffer, int folder, const char *path);
 /* Returns a file's type and mode, or 0 with errno set. */
 mode_t mode_of(int folder, const char *path, int flags);
+/* The same. A placeholder for a host's file is known by its atime, which the agent's files.c sets. */
+mode_t status_of(int folder, const char *path, int flags, bool *is_placeholder);
 int open_to_read(const char *path);
 /* Adds as much of a file as fits. */
 void add_content(struct buffer *buffer, const char *path);
@@ -126,7 +128,7 @@ long exchange(int type, const char *name, const struct buffer *question, char *a
 #define JOB_LENGTH 16
 #define TRACED_VARIABLE "DOIT_CROSS_WATCH_TRACED"
 enum { LAUNCHER_MACHINE, LAUNCHER_LIBRARY, LAUNCHER_CLIENT, LAUNCHER_SOCKET, LAUNCHER_FOLDER, LAUNCHER_LINES };
-enum { MAX_VARIABLES = 5, MAX_PATH_LINES = 130 };
+enum { MAX_VARIABLES = 5, MAX_PATH_LINES = 263 };
 
 /* What the variables said as the program started. A text is NULL if its variable was not set. */
 struct settings {
@@ -135,13 +137,15 @@ struct settings {
     const char *folder, *log, *journal, *agent;
     const char *launcher[LAUNCHER_LINES], *paths[MAX_PATH_LINES + 2];
     long pid;
-    bool is_under_our_strace, is_shell, takes_syslog;
+    bool is_under_our_strace, is_shell, takes_syslog, is_translated;
     enum event stat_event;
 };
 extern struct settings settings;
 /* Reads the settings, once. Every wrapper calls it, since another library's constructor may run before ours. */
 void start(void);
 void add_new_name(struct buffer *buffer);
+/* Sets what the programs get that the C library starts by itself. */
+void preload_in_children(const char *library);
 
 /* environment.c */
 size_t count(char *const *list);
@@ -151,7 +155,6 @@ void change_own_variable(const char *change);
 /* Adds the change that puts `library` first in LD_PRELOAD, or that takes ours out if it is NULL. */
 void add_preload(struct buffer *buffer, char *const *environment, const char *library);
 
-#ifndef ON_DEVICE
 /* repeats.c */
 uint64_t hash_text(uint64_t hash, const char *text);
 uint64_t key_of(unsigned kind, const char *text);
@@ -161,7 +164,10 @@ void remember(uint64_t key);
 void forget_all(void);
 
 /* log.c */
-void give_up(void);
+/* Tells doit-cross something by removing a file beside the logs, which needs no descriptor and no free space. */
+void remove_marker(const char *name);
+/* Marks all the logs as incomplete. */
+static inline void give_up(void) { remove_marker(".complete"); }
 void log_text(enum event event, const char *text);
 void log_path(enum event event, int folder, const char *path);
 /* Logs one or two events for a path, with no other process's between them. `first` may be 0. */
@@ -186,6 +192,5 @@ void log_libraries(void);
 /* sanitizers.c. exec.c appends these to a program's options, and start.c hides them from the program again. */
 #define ANY_LINK_ORDER ":verify_asan_link_order=0"
 #define REPORT_TO_SYSLOG ":log_to_syslog=1"
-#endif
 
 #endif

@@ -2,7 +2,6 @@
  * may be damaged. */
 #include "exec.h"
 
-#ifndef ON_DEVICE
 #include <elf.h>
 #include <sys/mman.h>
 
@@ -67,6 +66,21 @@ static bool read_elf(struct elf *elf, struct buffer *loader) {
     return table.size && (header.e_type == ET_EXEC || header.e_type == ET_DYN);
 }
 
+unsigned read_loader(int file, struct buffer *loader) {
+    struct elf elf = {.file = file};
+    return read_elf(&elf, loader) ? elf.machine : 0;
+}
+
+const char *read_interpreter(int file, struct buffer *line) {
+    load(line, file, 0, LOADER_SIZE);
+    if (!starts_with(line->text, "#!")) return NULL;
+    char *interpreter = line->text + 2;
+    while (*interpreter == ' ' || *interpreter == '\t') interpreter++;
+    interpreter[strcspn(interpreter, " \t\n")] = '\0';
+    return interpreter;
+}
+
+#ifndef ON_DEVICE
 /* Returns whether the program exports a name with this one's hash. */
 static bool exports(const struct elf *elf, const char *name) {
     uint32_t header[4], hash = gnu_hash(name), first = 0, chain[32];
@@ -121,14 +135,23 @@ static bool is_for_target(const struct elf *elf) {
     return strcmp(folder, "/") == 0 || (add_path(&text, elf->file, "") && starts_with(text.text, folder));
 }
 
-static struct program classify_elf(int file, const char *path, bool may_launch) {
+bool is_target_program(const char *path) {
+    if (!settings.launcher[LAUNCHER_FOLDER] || !S_ISREG(mode_of(AT_FDCWD, path, 0))) return false;
+    struct elf elf = {.file = open_to_read(path)};
+    BUFFER(loader);
+    bool is_target = elf.file >= 0 && read_elf(&elf, &loader) && is_for_target(&elf);
+    KERNEL(close, elf.file);
+    return is_target;
+}
+
+static struct program classify_elf(int file, const char *path, bool may_launch, bool has_target_argument) {
     struct program program = {CAN_ENTER, false, false, false};
     struct elf elf = {.file = file};
     BUFFER(loader);
     if (!read_elf(&elf, &loader)) return program; /* the real call reports the error */
     program.has_print_hook = loader.size && exports(&elf, "__sanitizer_on_print");
     program.has_asan_options = loader.size && exports(&elf, "__asan_default_options");
-    bool is_qemu = starts_with(base_name(path), "qemu-");
+    bool is_qemu = starts_with(base_name(path), "qemu-") || (has_target_argument && holds(&elf, "QEMU_LD_PREFIX"));
     if (may_launch && (is_qemu || is_for_target(&elf))) {
         program.kind = NEEDS_LAUNCHER;
         program.rejects_library = true;
@@ -147,7 +170,7 @@ static struct program classify_elf(int file, const char *path, bool may_launch) 
     return program;
 }
 
-struct program classify(const char *path) {
+struct program classify(const char *path, bool has_target_argument) {
     struct program program = {CAN_ENTER, false, false, false};
     BUFFER(line);
     for (int depth = 0; depth < MAX_INTERPRETERS; depth++) {
@@ -155,18 +178,14 @@ struct program classify(const char *path) {
         if (depth) log_path(EVENT_RESOLVE, AT_FDCWD, path);
         int file = open_to_read(path);
         if (file < 0) return (struct program){CANNOT_BE_WATCHED, true, false, false};
-        program = classify_elf(file, path, depth == 0 && settings.launcher[LAUNCHER_FOLDER]);
+        program = classify_elf(file, path, depth == 0 && settings.launcher[LAUNCHER_FOLDER], has_target_argument);
         bool changes_user = mode_of(file, "", AT_EMPTY_PATH) & (S_ISUID | S_ISGID);
-        load(&line, file, 0, LOADER_SIZE);
+        path = read_interpreter(file, &line);
         KERNEL(close, file);
-        if (!starts_with(line.text, "#!")) {
+        if (!path) {
             if (changes_user && program.kind != NEEDS_LAUNCHER) program.kind = CANNOT_BE_WATCHED;
             break;
         }
-        char *interpreter = line.text + 2;
-        while (*interpreter == ' ' || *interpreter == '\t') interpreter++;
-        interpreter[strcspn(interpreter, " \t\n")] = '\0';
-        path = interpreter;
     }
     return program;
 }

@@ -1,7 +1,6 @@
 /* Remembers what this process has logged or asked already. Losing an entry only costs a repeat. */
 #include "preload.h"
 
-#ifndef ON_DEVICE
 enum { ROWS = 1024, COLUMNS = 4 };
 
 static uint64_t keys[ROWS][COLUMNS];
@@ -27,4 +26,3 @@ bool is_remembered(uint64_t key) {
 void remember(uint64_t key) { row_of(key)[turn++ % COLUMNS] = key; }
 
 void forget_all(void) { __atomic_add_fetch(&generation, 1, __ATOMIC_RELAXED); }
-#endif

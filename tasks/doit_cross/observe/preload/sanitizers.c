@@ -6,7 +6,6 @@
  */
 #include "preload.h"
 
-#ifndef ON_DEVICE
 #include <stdarg.h>
 #include <syslog.h>
 
@@ -94,4 +93,3 @@ EXPORT void openlog(const char *name, int options, int facility) {
     syslog_is_printed = options & LOG_PERROR;
     next_function(&real, __func__)((word)name, options, facility, 0, 0, 0, 0);
 }
-#endif

@@ -1,9 +1,10 @@
 /* What happens as a program starts: it reads the settings, finds its job, and logs its own code. */
-#include "preload.h"
+#include "device_paths.h"
 
 #include <dlfcn.h>
 #include <fnmatch.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/auxv.h>
 #include <time.h>
 
@@ -32,11 +33,22 @@ static void keep_lines(const char *text, const char **lines, size_t room) {
     }
 }
 
-/* Sets what the programs get that the C library starts by itself. */
-static void preload_in_children(const char *library) {
+void preload_in_children(const char *library) {
     size_t begin = kept.size;
     add_preload(&kept, environ, library);
     change_own_variable(end_text(&kept, begin));
+}
+
+/* Returns the program's name. */
+static const char *log_own_file(void) {
+    char *path = kept.text + kept.size;
+    long length = KERNEL(readlinkat, AT_FDCWD, "/proc/self/exe", path, (size_t)PATH_MAX);
+    cut(&kept, kept.size + (size_t)(length > 0 ? length : 0));
+    settings.program = end_text(&kept, (size_t)(path - kept.text));
+    settings.pid = KERNEL(getpid);
+    log_path(EVENT_CODE, AT_FDCWD, path);
+    log_path(EVENT_CODE, AT_FDCWD, pointer((word)getauxval(AT_EXECFN)));
+    return base_name(path);
 }
 
 #ifdef ON_DEVICE
@@ -44,12 +56,20 @@ static void read_settings(void) {
     settings.agent = keep_variable("DOIT_CROSS_AGENT");
     if (!settings.agent) return;
     keep_lines(keep_variable("DOIT_CROSS_PATHS"), settings.paths, MAX_PATH_LINES);
-    /* Bionic names a library by its real path, which LD_PRELOAD may not. We are first there. */
-    const char *preloads = find_variable(environ, "LD_PRELOAD");
+    if (!sandbox()) return;
     size_t begin = kept.size;
-    if (preloads) add_bytes(&kept, preloads, strcspn(preloads, ":"));
-    settings.childs_library = end_text(&kept, begin);
-    preload_in_children(NULL); /* the device's own programs may be for another ABI, and would refuse to start */
+    ADD(&kept, sandbox(), "/watch");
+    settings.folder = end_text(&kept, begin);
+    begin = kept.size;
+    ADD(&kept, settings.folder, "/log");
+    settings.log = end_text(&kept, begin);
+    settings.stat_event = EVENT_STAT;
+    settings.library = settings.paths[PATHS_LIBRARY];
+    settings.childs_library = settings.paths[PATHS_OTHER_LIBRARY];
+    settings.is_translated = find_variable(environ, "QEMU_SET_ENV");
+    keep_lines(find_variable(environ, "LD_LIBRARY_PATH"), &settings.library_path, 1);
+    log_own_file();
+    prepare_for_shell();
 }
 
 __attribute__((constructor)) static void on_load(void) {
@@ -60,6 +80,9 @@ __attribute__((constructor)) static void on_load(void) {
         if (check_leaks) check_leaks();
         _exit(0);
     }
+#ifdef __BIONIC__ /* it runs no destructor of a library at exit */
+    atexit(log_libraries);
+#endif
     /* The program's output is a pipe here, but goes to a terminal on the host. */
     if (settings.agent && find_variable(environ, "DOIT_CROSS_TERMINAL")) setvbuf(stdout, NULL, _IOLBF, 0);
     errno = saved_errno;
@@ -138,14 +161,18 @@ static bool hide_option(const char *name, const char *option) {
     return true;
 }
 
+/* system/hosts/linux.py explains the mark. It sets it too, but the program may have forked by then. */
+static void take_mark(void) {
+    enum { LIMIT_ON_LOCKS = 10 };
+    const char *digit = find_variable(environ, "DOIT_CROSS_MARK");
+    uint64_t limits[2];
+    if (!digit || KERNEL(prlimit64, 0, LIMIT_ON_LOCKS, NULL, limits) != 0) return;
+    for (limits[0] = 0; *digit; digit++) limits[0] = limits[0] * 10 + (uint64_t)(*digit - '0');
+    KERNEL(prlimit64, 0, LIMIT_ON_LOCKS, limits, NULL);
+}
+
 static void log_program(void) {
-    char *path = kept.text + kept.size;
-    long length = KERNEL(readlinkat, AT_FDCWD, "/proc/self/exe", path, (size_t)PATH_MAX);
-    cut(&kept, kept.size + (size_t)(length > 0 ? length : 0));
-    program_name = base_name(end_text(&kept, (size_t)(path - kept.text)));
-    settings.program = path;
-    log_path(EVENT_CODE, AT_FDCWD, path);
-    log_path(EVENT_CODE, AT_FDCWD, pointer((word)getauxval(AT_EXECFN)));
+    program_name = log_own_file();
     settings.is_shell = is_one_of(program_name, SHELLS);
     settings.stat_event = strcmp(program_name, "git") == 0 ? EVENT_GIT_STAT : EVENT_STAT;
     if (is_one_of(program_name, INTERPRETERS)) log_text(EVENT_ENVIRONMENT, "");
@@ -153,10 +180,10 @@ static void log_program(void) {
 
 static void read_settings(void) {
     char *job = find_variable(environ, "DOIT_CROSS_WATCH_JOB");
-    settings.pid = KERNEL(getpid);
     settings.folder = keep_variable("DOIT_CROSS_WATCH");
     if (settings.folder && job && strlen(job) == JOB_LENGTH) join_job(job);
     keep_variable("DOIT_CROSS_WATCH_JOB");
+    take_mark();
     log_program();
     const char *journal = keep_variable("DOIT_CROSS_JOURNAL");
     settings.journal = journal && strchr(journal, ':') ? journal : NULL;

@@ -9,10 +9,26 @@
 #include "calls.h"
 #include "exec.h"
 
+#include <dlfcn.h>
 #include <netdb.h>
 #include <stddef.h>
-#ifdef __BIONIC__
-#include <android/dlext.h>
+
+#ifdef ON_DEVICE
+#include "device_calls.h"
+#define looks device_looks
+#define examines device_examines
+#define resolves device_resolves
+#define reads_link device_reads_link
+#define enters device_enters
+#define lists device_lists
+#define opens device_opens
+#define creates device_creates
+#define creates_temporary device_creates_temporary
+#define creates_symlink device_creates_symlink
+#define links device_links
+#define moves device_moves
+#define removes device_removes
+#define alters device_alters
 #endif
 
 bool invoke(struct call *call) {
@@ -95,8 +111,8 @@ LOOK(access) LOOK(eaccess) LOOK(euidaccess) LOOK_AT(faccessat) LOOK(pathconf) LO
 BOTH(LOOK, statfs) LOOK(__statfs) BOTH(LOOK, statvfs) LOOK(getxattr) LOOK(lgetxattr) LOOK(listxattr) LOOK(llistxattr)
 WRAP(inotify_add_watch, looks(call, PATH(1), EVENT_EXISTS))
 
-#define READLINK(name) WRAP(name, looks(call, PATH(0), EVENT_RESOLVE))
-#define READLINK_AT(name) WRAP(name, looks(call, AT(0), EVENT_RESOLVE))
+#define READLINK(name) WRAP(name, reads_link(call, PATH(0), a[1], (size_t)a[2]))
+#define READLINK_AT(name) WRAP(name, reads_link(call, AT(0), a[2], (size_t)a[3]))
 #define REALPATH(name) WRAP_POINTER(name, resolves(call, PATH(0), a[1]))
 READLINK(readlink) READLINK(__readlink_chk) READLINK_AT(readlinkat) READLINK_AT(__readlinkat_chk)
 REALPATH(realpath) REALPATH(__realpath_chk) WRAP_POINTER(canonicalize_file_name, resolves(call, PATH(0), 0))
@@ -159,21 +175,23 @@ GETCWD(getcwd) GETCWD(__getcwd_chk) WRAP_POINTER(get_current_dir_name, names_wor
 BOTH(TMPFILE, tmpfile)
 WRAP(posix_spawn_file_actions_addopen, opens(call, PATH(2), (int)a[3]))
 WRAP(posix_spawn_file_actions_addchdir_np, enters(call, PATH(1)))
+#define GETENV(name) WRAP_POINTER(name, gets_variable(call))
+WRAP(setenv, sets_variable(call, (int)a[2])) WRAP(unsetenv, sets_variable(call, true))
 #else
 #define FTS_READ(name) WRAP_POINTER(name, continues_walk(call))
 FTS_READ(fts_read) FTS_READ(fts64_read) TIME64(FTS_READ, __fts64_read_time64)
 WRAP(wordexp, expands_words(call))
 
 #define GETENV(name) WRAP_POINTER(name, log_text(EVENT_VARIABLE, pointer(a[0])); invoke(call))
-GETENV(getenv) GETENV(secure_getenv) GETENV(__secure_getenv)
-
-/* A child may change what our paths mean. */
-WRAP(fork, forget_all(); invoke(call))
 #define SPAWN_CHDIR(name) WRAP(name, log_path(EVENT_RESOLVE, AT_FDCWD, pointer(a[1])); notes_spawn_folder(call, true))
 #define SPAWN_FCHDIR(name) WRAP(name, notes_spawn_folder(call, true))
 SPAWN_CHDIR(posix_spawn_file_actions_addchdir_np) SPAWN_FCHDIR(posix_spawn_file_actions_addfchdir_np)
 WRAP(posix_spawn_file_actions_init, notes_spawn_folder(call, false))
 WRAP(posix_spawn_file_actions_addopen, opens_later(call, PATH(2), (int)a[3]))
+#endif
+GETENV(getenv) GETENV(secure_getenv) GETENV(__secure_getenv)
+/* A child may change what our paths mean. */
+WRAP(fork, forget_all(); invoke(call))
 
 /* Addresses and shared memory */
 #ifdef __GLIBC__
@@ -204,7 +222,6 @@ WRAP(sem_unlink, uses_shared_memory(call, SEMAPHORE, 0, true))
     WRAP(name, if ((int)a[index] != -1 && (uid_t)a[index] != geteuid()) go_unwatched(#name); invoke(call))
 LOSE_SIGHT(chroot) LOSE_SIGHT(pivot_root) LOSE_SIGHT(mount) LOSE_SIGHT(move_mount) LOSE_SIGHT(setns)
 LOSE_SIGHT(open_by_handle_at) SET_USER(setuid, 0) SET_USER(seteuid, 0) SET_USER(setreuid, 1) SET_USER(setresuid, 1)
-#endif
 
 static void executes(struct call *call, int folder, const word *a) {
     call->result = execute_at(folder, pointer(a[0]), pointer(a[1]), pointer(a[2]));
@@ -222,7 +239,7 @@ static void by_number(struct call *call, word *a) {
         case SYS_statfs: case SYS_getxattr: case SYS_lgetxattr: case SYS_listxattr:
         CASE(llistxattr, looks(call, PATH(0), EVENT_EXISTS))
         CASE(inotify_add_watch, looks(call, PATH(1), EVENT_EXISTS))
-        CASE(readlinkat, looks(call, AT(0), EVENT_RESOLVE))
+        CASE(readlinkat, reads_link(call, AT(0), a[2], (size_t)a[3]))
         CASE(chdir, enters(call, PATH(0)))
         CASE(getdents64, lists(call, DESCRIPTOR(0)))
         case SYS_mknodat: CASE(mkdirat, creates(call, AT(0)))
@@ -258,7 +275,7 @@ static void by_number(struct call *call, word *a) {
         CASE(creat, opens(call, PATH(0), REPLACE))
         case SYS_stat: CASE(lstat, looks(call, PATH(0), EVENT_STAT))
         CASE(access, looks(call, PATH(0), EVENT_EXISTS))
-        CASE(readlink, looks(call, PATH(0), EVENT_RESOLVE))
+        CASE(readlink, reads_link(call, PATH(0), a[1], (size_t)a[2]))
         CASE(getdents, lists(call, DESCRIPTOR(0)))
         case SYS_mknod: CASE(mkdir, creates(call, PATH(0)))
         CASE(symlink, creates_symlink(call, PATH(0), PATH(1)))
@@ -268,10 +285,8 @@ static void by_number(struct call *call, word *a) {
         case SYS_chmod: case SYS_chown: CASE(utimes, alters(call, PATH(0), EVENT_ATTRIBUTES, 0))
         CASE(lchown, alters(call, PATH(0), EVENT_ATTRIBUTES, NO_FOLLOW))
 #endif
-#ifndef ON_DEVICE
         CASE(bind, binds(call, a))
         CASE(connect, connects(call, (int)a[0], a[1], a[2]))
-#endif
         default: invoke(call);
     }
 }
@@ -286,17 +301,20 @@ WRAP(syscall, by_number(call, a + 1))
         return ((__typeof__(&wrap_##name))(void *)next_function(&real, #name))(__VA_ARGS__); \
     }
 #ifdef __BIONIC__
-/* Android 7 has no next dlopen. */
-EXPORT void *wrap_dlopen(const char *path, int flags) __asm__("dlopen");
-void *wrap_dlopen(const char *path, int flags) { return android_dlopen_ext(before_dlopen(path, NULL), flags, NULL); }
+/* Android 7's are in its linker, which comes before this library for dlsym, and after it for a program. */
+static function *find_in_linker(function **known, const char *name) {
+    return next_function(known, name) ? *known : (*known = (function *)dlsym(RTLD_DEFAULT, name));
+}
+#define next_function find_in_linker
+LOAD(dlopen, (const char *path, int flags), path, flags)
+LOAD(android_dlopen_ext, (const char *path, int flags, const void *more), path, flags, more)
+WRAP(dlclose, log_libraries(); find_in_linker(&real, "dlclose"); invoke(call))
 #elif defined(__GLIBC__)
 LOAD(dlopen, (const char *path, int flags), path, flags)
 LOAD(dlmopen, (long space, const char *path, int flags), space, path, flags)
-#elif defined(ON_DEVICE)
-LOAD(dlopen, (const char *path, int flags), path, flags)
 #else /* musl's loader does not ask who calls it */
-WRAP_POINTER(dlopen, before_dlopen(pointer(a[0]), NULL); invoke(call); log_libraries())
+WRAP_POINTER(dlopen, a[0] = (word)before_dlopen(pointer(a[0]), NULL); invoke(call); log_libraries())
 #endif
-#ifndef ON_DEVICE
+#ifndef __BIONIC__
 WRAP(dlclose, log_libraries(); invoke(call))
 #endif

@@ -3,12 +3,13 @@
 import contextlib
 import fcntl
 import os
+import resource
 import select
 from collections.abc import Collection, Iterator, Sequence
 
 from doit_cross.system.hosts.posix import Posix, ProcessEntry
 
-_F_SETPIPE_SZ, _SPLICE_F_NONBLOCK = 1031, 2
+_F_SETPIPE_SZ, _SPLICE_F_NONBLOCK, _RLIMIT_LOCKS = 1031, 2, 10
 
 
 class Linux(Posix):
@@ -44,6 +45,19 @@ class Linux(Posix):
             with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:
                 state, parent, group, *_ = file.read().rpartition(b")")[2].split()
                 yield ProcessEntry(int(pid), int(parent), int(group), state == b"Z")
+
+    def mark(self, pid: int, number: int) -> None:
+        """The mark is the limit on file locks, which Linux ignores. It outlasts a new session and a new environment."""
+        with contextlib.suppress(OSError, ValueError):
+            resource.prlimit(pid, _RLIMIT_LOCKS, (number, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+    def marked(self, first_pid: int, number: int) -> list[int]:
+        found: list[int] = []
+        with contextlib.suppress(OSError, ValueError), open("/proc/loadavg", "rb") as file:
+            has_wrapped = int(file.read().split()[-1]) < first_pid
+            pids = map(int, filter(str.isdecimal, os.listdir("/proc")))
+            found += (pid for pid in pids if (has_wrapped or pid > first_pid) and _bears(pid, number))
+        return found
 
     def exit_descriptor(self, pid: int) -> int | None:
         with contextlib.suppress(AttributeError, OSError):
@@ -81,3 +95,13 @@ class Linux(Posix):
         for descriptor in to_write:
             poll.register(descriptor, select.POLLOUT)
         return bool(poll.poll(None if seconds is None else seconds * 1000))
+
+
+def _bears(pid: int, number: int) -> bool:
+    """A zombie has no program. Our own strace ends by itself, once the last process that it watches has."""
+    with contextlib.suppress(OSError):
+        if resource.prlimit(pid, _RLIMIT_LOCKS)[0] == number:
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                name, _, rest = file.read().rpartition(b") ")
+            return not (rest.startswith(b"Z") or name.endswith(b"(strace"))
+    return False

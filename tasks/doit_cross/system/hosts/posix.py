@@ -55,6 +55,13 @@ class Posix:
             for pid, parent, group, state in map(bytes.split, listing.splitlines()):
                 yield ProcessEntry(int(pid), int(parent), int(group), state.startswith(b"Z"))
 
+    def mark(self, pid: int, number: int) -> None:
+        """Give a new child a number that all its descendants keep, if there is a way to."""
+
+    def marked(self, first_pid: int, number: int) -> list[int]:
+        """Return the live processes that bear a mark, which `first_pid` was the first to get."""
+        return []
+
     def exit_descriptor(self, pid: int) -> int | None:
         """Open a descriptor that becomes readable when a child ends, if there is such a thing."""
         return None
