@@ -28,7 +28,23 @@ from doit_cross.system.files import display_path, is_within
 from doit_cross.toolchains import configured_toolchain
 
 LIBRARY_PATH = "LD_LIBRARY_PATH"
-SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".S", ".cu")
+SOURCE_SUFFIXES = (
+    ".c",
+    ".cc",
+    ".cpp",
+    ".cxx",
+    ".h",
+    ".hh",
+    ".hpp",
+    ".hxx",
+    ".inc",
+    ".inl",
+    ".ipp",
+    ".S",
+    ".cu",
+    ".go",
+    ".rs",
+)
 
 # Strings in a program's code that say how it must be run.
 CHECKS_LEAKS = ("__asan_init", "__lsan_init")

@@ -20,7 +20,7 @@ from doit_cross.executor.results import RESULTS_FOLDER
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import NotGiven
 from doit_cross.state.digests import ABSENT, SPECIAL
-from doit_cross.system.files import display_path, is_within
+from doit_cross.system.files import display_path
 
 LOG, COMPLETE, SERVED = "watch/log", "watch/.complete", "watch/.served"
 """The library's log, and the markers that it removes if it fails to log an event or to ask a question."""
@@ -186,15 +186,20 @@ _cached_contents = functools.lru_cache(8)(_contents)
 _PATH = re.compile(rb"(?<=\0)/[\w.+-]+/[^\0\n%]{1,4096}(?=[\0%])")
 
 
+def _leads_somewhere(path: str) -> bool:
+    """A string may be only the start of a path, or a pattern."""
+    return os.path.exists(path) or (path.count("/") > 2 and os.path.isdir(os.path.dirname(path)))
+
+
 def check_compiled_in_paths(files: HostFiles, code: Iterable[str], is_on_device: Callable[[str], bool]) -> None:
     """Raise if a program that cannot ask holds a path that only this host has."""
     context = files.context
     for binary in filter(context.paths.is_inside, code):
-        outside = (path for path in context.strings_in(binary, _PATH) if not is_systems(path))
+        strings = (path for path in context.strings_in(binary, _PATH) if not is_systems(path))
+        outside = (path for path in strings if not path.startswith(("/tmp/", "/var/")) and _leads_somewhere(path))
         for path in (*context.compiled_in_paths(binary), *outside):
-            is_needed = os.path.exists(path) and not path.endswith(SOURCE_SUFFIXES) and not is_within(path, "/var")
-            is_hosts = context.paths.is_inside(path) or not path.startswith("/tmp/")
-            if is_needed and is_hosts and not files.sharing.is_withheld(path) and not is_on_device(path):
+            is_needed = not path.endswith((*SOURCE_SUFFIXES, ".gcda")) and not files.sharing.is_withheld(path)
+            if is_needed and not is_on_device(path):
                 name = display_path(path, context.root)
                 raise NotGiven(
                     f"{os.path.basename(binary)} holds the path {path}, which it cannot open on a device: it is "

@@ -1,4 +1,4 @@
-"""Reading the library's log from a device: its events in this host's paths, and what it shows of the device's own files."""
+"""Reading the library's log from a device: events about this host's files, and the use of the device's own."""
 
 import os
 import re
