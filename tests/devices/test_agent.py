@@ -62,11 +62,11 @@ class Agent(contextlib.AbstractContextManager):
 
     def upload(self, path, *instructions, md5=None):
         self.connection.send(b"".join([encode(Kind.BEGIN, md5 is not None), *instructions]))
-        self.call(Kind.COMMIT, path, 0o644, md5 or b"").result(file_requests.STATUS)
+        self.call(Kind.COMMIT, path, 0o644, 0, md5 or b"").result(file_requests.STATUS)
         return (self.folder / path).read_bytes()
 
     def start(self, script, flags=0):
-        return self.call(Kind.RUN, flags, 0, 0, "", 0, str(self.folder), 3, "sh", "-c", script)
+        return self.call(Kind.RUN, flags, 0, 0, str(self.folder), 0, 3, "sh", "-c", script)
 
 
 def next_reply(call):
@@ -106,12 +106,12 @@ def test_the_three_streams_stay_apart_and_are_live(agent):
         agent.call(Kind.STDIN, run.id, data).result()
     bodies = replies_to(run)
     assert (bodies[ReplyKind.STDOUT], bodies[ReplyKind.STDERR]) == (b"%d\n" % MB, b"err two\n")
-    assert protocol.decode(bodies[ReplyKind.EXITED], "nnnnnn")[0][1] == 3 << 8
+    assert protocol.decode(bodies[ReplyKind.EXITED], "nnnnnnb")[0][1] == 3 << 8
 
 
 def test_time_and_peak_memory_are_the_programs(agent):
     def report(script):
-        return protocol.decode(replies_to(agent.start(script))[ReplyKind.EXITED], "nnnnnn")[0][3:5]
+        return protocol.decode(replies_to(agent.start(script))[ReplyKind.EXITED], "nnnnnnb")[0][3:5]
 
     microseconds, small_kb = report("sleep 0.2")
     assert microseconds >= 200_000
@@ -128,12 +128,12 @@ def test_output_waits_until_the_host_has_consumed_it(agent):
     agent.connection.send(encode(Kind.CONSUMED, run.id, count))
     assert next_reply(run)[0] == ReplyKind.STDOUT
     agent.call(Kind.KILL, run.id).result()
-    assert protocol.decode(replies_to(run)[ReplyKind.EXITED], "nnnnnn")[0][1] == signal.SIGKILL
+    assert protocol.decode(replies_to(run)[ReplyKind.EXITED], "nnnnnnb")[0][1] == signal.SIGKILL
 
 
 @pytest.mark.parametrize("end", ["the stream closes", "the agent is killed"])
 def test_what_it_started_ends_with_it(agent, end):
-    run = agent.start("trap '' HUP TERM; sleep 98766 & echo $$ $!; wait")
+    run = agent.start("trap '' HUP TERM; sleep 98766 & child=$!; env -i setsid sleep 98767 & echo $$ $child $!; wait")
     pids = next_reply(run)[1].decode().split()
     assert all(map(is_alive, pids))
     agent.connection.close() if end == "the stream closes" else agent.process.kill()
@@ -214,13 +214,15 @@ WELL_FORMED = {
     Kind.READ: ["file", 1],
     Kind.REMOVE: ["a/copy", "a/link"],
     Kind.MKDIR: ["a", "a/b"],
-    Kind.PLACE: ["file", "a/copy", 0, "file", "a/link", 1],
+    Kind.PLACE: ["file", "a/copy", 0, 0o644, 0, 0, "file", "a/link", 1, 0, 0, 0],
     Kind.BEGIN: [0],
     Kind.INSERT: [b"some bytes"],
     Kind.INFLATE: [deflated(" ".join(f"word{number**3 % 97}" for number in range(200)).encode())],
     Kind.COPY: ["file", 2, 5],
-    Kind.COMMIT: ["file", 0o644, bytes(16)],
-    Kind.RUN: [protocol.RUN_STDIN, 0, 1, "", 0, "no-such-folder", 2, "no-such-program", "argument", "A=b", "C"],
+    Kind.COMMIT: ["file", 0o644, 0, bytes(16)],
+    Kind.RUN: [protocol.RUN_STDIN, 0, 1, "no-such-folder", 1, 2, "3 0 0 &1", "no-such-program", "argument", "A=b", "C"],
+    Kind.EXAMINE: ["/", "file"],
+    Kind.READ_LINK: ["a/link", "file"],
     Kind.STDIN: [1, b"input"],
     Kind.CONSUMED: [1, 10],
     Kind.KILL: [1],

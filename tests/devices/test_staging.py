@@ -11,7 +11,7 @@ import tracemalloc
 import pytest
 from msgspec.structs import replace
 
-from doit_cross.devices.base import MTIME, Launch, Meter, SandboxSpec, SourceChanged
+from doit_cross.devices.base import MTIME_NS, Launch, Meter, SandboxSpec, SourceChanged
 from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.devices.remote import delta
 from doit_cross.model.errors import Unavailable
@@ -323,9 +323,9 @@ def test_a_large_library_is_a_real_file_among_its_neighbours(bench, arm_program)
     assert real_paths[1:] == [f"{real_paths[0]}/lib/libbig.so", f"{real_paths[0]}/lib/plugin.so"]
 
 
-def test_every_copy_bears_the_fixed_date(bench):
+def test_a_copy_bears_the_date_that_it_is_given(bench):
     sandbox_spec = bench.sandbox_spec({"small": "1", "program": "#!/bin/sh"}, programs=["program"])
-    assert bench.says("stat -c %Y small program", sandbox_spec).split() == [str(MTIME)] * 2
+    assert bench.says("stat -c %Y small program", sandbox_spec).split() == [str(MTIME_NS // 10**9)] * 2
 
 
 def test_the_bytes_to_send_are_known_before_they_go(start_board, start_bench):

@@ -1,6 +1,7 @@
 """A drawn suite whose tests share files gets the verdicts of serial CTest in a clean build.
 
 DRAWN_SUITES=0-299 chooses the seeds. Every fourth seed runs under qemu, and the others on this host.
+DRAWN_ON_DEVICES=0-99 chooses those that run over adb, and with DRAWN_DEVICE=ssh:HOST they run on that board.
 The oracle always runs on this host, since plain CTest cannot run an ARM program that a script starts.
 """
 
@@ -17,12 +18,16 @@ from support.drawn_suites import Suite, overlap
 from support.probes import PROJECTS
 from support.sources import git
 
-FIRST, _, LAST = os.environ.get("DRAWN_SUITES", "0-7").partition("-")
 SOURCES = ("CMakeLists.txt", "objects", "scripts", "templates", "data", "quiet")
 CTEST_VERDICTS = {"Passed": "passed", "Failed": "failed", "Not Run": "not_run"}
 LONG_AGO = 1_600_000_000
 # The oracle's build only links, so CMake need not examine the compiler.
 KNOWN_COMPILER = ("-DCMAKE_C_COMPILER_FORCED=ON", "-DCMAKE_C_COMPILER_ID_RUN=ON")
+
+
+def seeds(variable, default):
+    first, _, last = os.environ.get(variable, default).partition("-")
+    return range(int(first), int(last or first) + 1)
 
 
 def run(*command, cwd=None, codes=(0,)):
@@ -79,9 +84,10 @@ def ask_ctest(root, copy, selection):
 class Trial:
     """A drawn suite, and a checkout that lives through its runs and edits."""
 
-    def __init__(self, folder, seed, compiled):
+    def __init__(self, folder, seed, compiled, device=None):
+        self.flags = [f"--device={device}"] if device else []
         self.folder, self.root = folder, folder / "project"
-        self.verb = "test_arm" if seed % 4 == 3 else "test_server"
+        self.verb = "test_arm" if seed % 4 == 3 or device else "test_server"
         self.suite = Suite(seed, compiled / "interpreter", folder / "rehearsal")
         self.checkout = Checkout(self.root, env={"CTEST_PARALLEL_LEVEL": "3"})
         self.written = {}
@@ -125,7 +131,7 @@ class Trial:
         data = {name: content for name, (content, _, _) in sorted(before.items()) if name.startswith("data/")}
         self.story += [" ".join([title, *flags]), f"  sources: {data}", f"  ctest: {wanted}"]
 
-        outcome = self.checkout.doit(self.verb, *flags, code=None)
+        outcome = self.checkout.doit(self.verb, *self.flags, *flags, code=None)
         outputs = f"{outcome.output}\nCTest said:\n{ctest_output}"
         self.story += [f"  doit:  { {name: outcome.verdicts.get(name) for name in wanted} }"]
         self.story += [f"  not cached: {sorted(outcome.tests_run)}"]
@@ -142,13 +148,23 @@ class Trial:
         return outcome
 
 
-@pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
+@pytest.mark.parametrize("seed", seeds("DRAWN_SUITES", "0-7"))
 def test_a_drawn_suite_gets_ctests_verdicts(tmp_path, compiled, seed):
-    trial = Trial(tmp_path, seed, compiled)
+    check(Trial(tmp_path, seed, compiled))
+
+
+@pytest.mark.parametrize("seed", seeds("DRAWN_ON_DEVICES", "8-11"))
+def test_a_drawn_suite_gets_ctests_verdicts_on_a_device(tmp_path, compiled, seed, request):
+    check(Trial(tmp_path, seed, compiled, os.environ.get("DRAWN_DEVICE") or request.getfixturevalue("phone").spec))
+
+
+def check(trial):
     try:
         first = trial.check_a_run("the first run")
         second = trial.check_a_run("the second run")
         loners = {test.name for test in trial.suite.tests if trial.suite.shares_nothing(test)}
+        if trial.flags:  # nothing shows what a static program reads there, so all that it is given counts
+            loners -= trial.suite.near_static_programs()
         lost = {name for name in loners & second.tests_run if first.verdicts[name] == "passed"}
         assert not lost, f"the second run did not keep a pass that shares nothing\n{second.output}"
         trial.check_a_run("the run after the edit", trial.edit())

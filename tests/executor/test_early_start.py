@@ -64,7 +64,9 @@ def test_a_second_build_pass_leaves_no_early_job_unaccounted_for():
     run.devices = SimpleNamespace(open_early=lambda: None, compatible=lambda *_: [Phone()])
     run.look_up, run.job = lambda *_: CacheLookup(reasons={"t": "new"}), lambda *_: HeldJob()
     cache = SimpleNamespace(
-        context=None, collector=SimpleNamespace(inputs_of=lambda *_: SimpleNamespace(references={}))
+        record=lambda name: SimpleNamespace(footprint=None),
+        context=None,
+        collector=SimpleNamespace(inputs_of=lambda *_: SimpleNamespace(references={})),
     )
     for _ in range(2):
         EarlyStarter(run)._start(cache, TestGroup.alone(TEST))

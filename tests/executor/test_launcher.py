@@ -180,7 +180,7 @@ def test_a_program_that_gets_past_the_hook_is_no_pass(tmp_path, phone):
     assert "qemu-aarch64" in run.tests["escapes"]["message"]
 
 
-def test_a_static_program_gets_a_true_hint_or_none(tmp_path, phone):
+def test_a_static_program_that_holds_a_path_is_not_run(tmp_path, phone):
     tests = """
         target_compile_definitions(static_tool PRIVATE DATA="${CMAKE_SOURCE_DIR}/data/one.txt")
         target_sources(static_tool PRIVATE names_data.c)
@@ -189,12 +189,14 @@ def test_a_static_program_gets_a_true_hint_or_none(tmp_path, phone):
     """
     project = tools(tmp_path / "project", tests)
     project.write({"names_data.c": "const char *data = DATA;"})
-    run = project.doit("test_arm", f"--device={phone.spec}", code=1)
-    assert f"{project.root}/data/one.txt" in run.tests["static_program"]["hint"]
-    assert "linked statically" in run.tests["static_program"]["hint"]
+    run = project.doit("test_arm", f"--device={phone.spec}", code=2)
+    assert run.verdicts == {"static_program": "not_run", "plain_failure": "failed"}
+    assert f"{project.root}/data/one.txt" in run.tests["static_program"]["message"]
     assert not run.tests["plain_failure"].get("hint")
-    project.write({"data/none.txt": "now there"})
-    assert project.doit("test_arm", f"--device={phone.spec}", code=1).verdicts["plain_failure"] == "passed"
+    project.write({"data/none.txt": "now there", "doit-cross.local.toml": 'devices.withhold = ["data/one.txt"]'})
+    run = project.doit("test_arm", f"--device={phone.spec}", code=1)
+    assert run.verdicts == {"static_program": "failed", "plain_failure": "passed"}
+    assert "link it dynamically" in run.tests["static_program"]["hint"]
 
 
 def test_a_users_file_that_a_program_changes_on_the_device_is_kept(tmp_path, phone):

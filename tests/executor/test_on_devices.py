@@ -75,12 +75,13 @@ def test_last_failures_go_first_and_then_the_longest(project, phone):
     assert order("", 0) == ["plain", "reports", "model"]
 
 
-def test_a_path_into_the_checkout_gets_a_hint_where_paths_are_not_mapped(project, phone):
+def test_a_path_into_the_checkout_is_not_run_where_paths_are_not_mapped(project, phone):
     project.doit("test_arm", "--test_name=hidden_path", *on(phone))
     project.write({"doit-cross.local.toml": "devices.map_paths = false"})
-    hint = project.doit("test_arm", "--test_name=hidden_path", *on(phone), code=1).tests["hidden_path"]["hint"]
-    assert f"{project.root}/private" in hint
-    assert "devices.map_paths" in hint
+    test = project.doit("test_arm", "--test_name=hidden_path", *on(phone), code=2).tests["hidden_path"]
+    assert test["status"] == "not_run"
+    assert f"{project.root}/private" in test["message"]
+    assert "devices.map_paths" in test["message"]
 
 
 def test_each_variant_goes_to_the_devices_that_fit(project, phone, start_phone):

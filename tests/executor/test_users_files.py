@@ -28,35 +28,14 @@ def test_what_a_script_wrote_among_the_sources_stays(tmp_path):
     assert (tmp_path / "golden/answer").read_text() == "42"
 
 
-def test_a_pulled_output_replaces_only_what_was_pulled(tmp_path, phone):
-    config = '[tests.writer]\nargs = ["write", "result", "{}"]\noutputs = ["result"]\n'.format
-    tests = "probe(writer WITH WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/out)"
-    checkout = probes(tmp_path / "p", tests, files={"out/x": ""})
-    result = checkout.root / "out/result"
-
-    def run(text):
-        checkout.write({"doit-cross.toml": config(text)})
-        return checkout.doit("test_arm", f"--device={phone.spec}").output
-
-    run("one")
-    run("two")
-    assert result.read_text() == "two"
-    result.write_text("edited")
-    assert "left out/result: it was changed" in run("three")
-    assert result.read_text() == "edited"
-    result.unlink()
-    run("three")
-    commit_all(checkout)
-    assert "left out/result: version control tracks it" in run("four")
-    assert result.read_text() == "three"
-
-
-def test_an_output_written_here_keeps_a_copy_of_what_was_not_the_tests(tmp_path):
+@pytest.mark.parametrize("device", ["qemu", "phone"])
+def test_an_output_keeps_a_copy_of_what_was_not_the_tests(tmp_path, device, request):
+    flag = f"--device={device if device == 'qemu' else request.getfixturevalue('phone').spec}"
     config = '[tests.writer]\nargs = ["write", "result", "{}"]\noutputs = ["result"]\n'.format
     checkout = probes(tmp_path, "probe(writer WITH WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/out)", files={"out/x": ""})
     for text in ("one", "two", "three"):
         checkout.write({"doit-cross.toml": config(text)} | ({"out/result": "edited"} if text == "three" else {}))
-        checkout.doit("test_arm")
+        checkout.doit("test_arm", flag)
         assert (tmp_path / "out/result").read_text() == text
     assert [path.read_text() for path in tmp_path.glob(".doit-cross-saved/*.saved")] == ["edited"]
 

@@ -194,10 +194,14 @@ def agent():
 
 
 def on_device(watch, agent_name):
+    """No program has the loader that is named here, so every child is one that cannot load the library."""
+    library = watch.library("gcc", "ON_DEVICE")
+    lines = [watch.folder.parent, 0, "/blobs", *["/loader", library] * 2, "/only/on/the/host", "host/p"]
+    paths = "\n".join(map(str, lines))
     return {
         "PATH": watch.env["PATH"],
-        "LD_PRELOAD": watch.library("gcc", "ON_DEVICE"),
-        "DOIT_CROSS_PATHS": f"{watch.folder.parent}\n0\n/only/on/the/host\nproject",
+        "LD_PRELOAD": library,
+        "DOIT_CROSS_PATHS": paths,
         "DOIT_CROSS_AGENT": f"{agent_name} 7",
     }
 
@@ -206,9 +210,13 @@ def on_device(watch, agent_name):
 def test_a_device_maps_every_path_and_asks_the_host(watch, agent, way):
     name, questions = agent
     make_files(watch.folder)
+    (watch.folder.parent / "host").mkdir()
+    (watch.folder.parent / "host/p").symlink_to(watch.folder.rename(watch.folder.parent / "host/real"))
+    watch.folder.symlink_to("host/real")
     watch.start([many_calls(watch, prefix="/only/on/the/host/"), way], on_device(watch, name))
-    assert {" 7\0f/project/new-missing\0", " 7\0w/project/new-creat\0", " 7\0t/project/old-rename\0"} <= set(questions)
-    assert way == "vfork" or " 7\0t/project/dir-fts\0" in questions
+    assert {" 7\0P/real/new-creat\0", " 7\0L/real/dir-opendir\0"} <= set(questions)
+    assert any(question.endswith("/real/new-missing\0") for question in questions)
+    assert way == "vfork" or " 7\0T/real/dir-fts\0" in questions
 
 
 def test_a_device_leaves_no_empty_preload_behind(watch, agent):

@@ -414,6 +414,11 @@ class Suite:
             return False
         return not overlap(self.changed_by([test]), self.used_by(others))
 
+    def near_static_programs(self):
+        """The static tests, and those that write where they may be given files."""
+        static = {test.name for test in self.tests if test.program == "static_program"}
+        return static | {test.name for test in self.tests if static and self.changed_by([test])}
+
     def __str__(self):
         first = [f"{folder}/" for folder in self.first_folders]
         first += [f"{path}={content}" for path, content in self.first_files.items()]
