@@ -217,7 +217,7 @@ def test_a_users_files_are_safe_behind_links(tmp_path, phone):
         mkdir scratch
         ln -s "$1/models" scratch/models
         ./tool cat scratch/models/net
-        ./tool remove_both scratch/models/net scratch/models
+        ./tool remove_both scratch/models/old scratch/models
         test ! -L scratch/models
         ln -s "$1/notes.txt" soft
         ln "$1/draft.txt" hard
@@ -225,10 +225,13 @@ def test_a_users_files_are_safe_behind_links(tmp_path, phone):
         ./tool copy "$1/data/one.txt" hard
     """
     project = tools(tmp_path / "project", scripts={"links": script})
-    project.write({"models/net": "my model", "notes.txt": "my notes", "draft.txt": "my draft"})
+    project.write(
+        {"models/net": "my model", "models/old": "my old model", "notes.txt": "my notes", "draft.txt": "my draft"}
+    )
     project.doit("test_arm", f"--device={phone.spec}")
     assert (project.root / "models/net").read_text() == "my model"
-    assert {path.read_text() for path in project.root.glob(".doit-cross-saved/*.saved")} == {"my notes", "my draft"}
+    saved = {path.read_text() for path in project.root.glob(".doit-cross-saved/*.saved")}
+    assert saved == {"my notes", "my draft", "my old model"}
 
 
 def test_a_time_limit_ends_a_scripts_program_on_the_device(tmp_path, phone):

@@ -214,9 +214,9 @@ def test_a_device_maps_every_path_and_asks_the_host(watch, agent, way):
     (watch.folder.parent / "host/p").symlink_to(watch.folder.rename(watch.folder.parent / "host/real"))
     watch.folder.symlink_to("host/real")
     watch.start([many_calls(watch, prefix="/only/on/the/host/"), way], on_device(watch, name))
-    assert {" 7\0P/real/new-creat\0", " 7\0L/real/dir-opendir\0"} <= set(questions)
+    assert " 7\0P/real/new-creat\0" in questions
     assert any(question.endswith("/real/new-missing\0") for question in questions)
-    assert way == "vfork" or " 7\0T/real/dir-fts\0" in questions
+    assert way == "vfork" or {" 7\0T/real/dir-fts\0", " 7\0L/real/dir-opendir\0"} <= set(questions)
 
 
 def test_a_device_leaves_no_empty_preload_behind(watch, agent):

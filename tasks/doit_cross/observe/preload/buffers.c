@@ -19,8 +19,10 @@ struct buffer take_buffer(size_t room, bool outlives_exec) {
     word holder = outlives_exec ? (word)pthread_self() : TAKEN;
     long process = outlives_exec ? KERNEL(getpid) : 0;
     for (int slot = outlives_exec ? SLOTS_NOT_FOR_EXEC : 0; slot < SLOTS && room < SLOT_SIZE; slot++) {
-        /* A thread waits for the child of its vfork, so an earlier child is done with the slot. */
-        bool is_abandoned = outlives_exec && holders[slot] == holder && processes[slot] != process;
+        /* A thread waits for the child of its vfork, so an earlier child is done with the slot. Its parent is not:
+         * bionic's posix_spawn calls our execve in such a child. */
+        bool is_abandoned = outlives_exec && holders[slot] == holder && processes[slot] != process &&
+                            processes[slot] != KERNEL(getppid);
         if (is_abandoned || replace_holder(slot, FREE, holder)) {
             processes[slot] = process;
             pool[slot][0] = '\0';

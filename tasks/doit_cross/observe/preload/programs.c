@@ -5,6 +5,10 @@
 #include <elf.h>
 #include <sys/mman.h>
 
+#ifndef SHT_GNU_HASH /* older NDKs lack it */
+#define SHT_GNU_HASH 0x6ffffff6
+#endif
+
 enum { PAGE = 4096, MAX_INTERPRETERS = 4, LOADER_SIZE = 256 };
 
 struct elf {

@@ -92,6 +92,9 @@ static int stream_flags(const char *mode) {
 #define FOPEN(name) WRAP_POINTER(name, opens(call, PATH(0), stream_flags(pointer(a[1]))))
 BOTH(OPEN, open) BOTH(OPEN, __open) OPEN(__open_2) OPEN(__open64_2)
 BOTH(OPEN_AT, openat) OPEN_AT(__openat_2) OPEN_AT(__openat64_2)
+#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 43 /* a program may test whether it exists */
+WRAP(openat2, opens(call, AT(0), a[2] ? *(int *)pointer(a[2]) : 0))
+#endif
 BOTH(CREAT, creat) BOTH(FOPEN, fopen) BOTH(FOPEN, freopen) FOPEN(_IO_fopen) FOPEN(setmntent) FOPEN(__setmntent)
 
 /* Examining */
