@@ -76,6 +76,7 @@ void send_frame(uint32_t id, enum ReplyKind kind, const void *data, size_t size)
 void send_buffer(uint32_t id, enum ReplyKind kind, Buffer *buffer);
 void flush_stream(void);
 void keep_alive(void);
+void forget_stream(void);
 uint64_t silent_us(void);
 
 /* lease.c: the agent's folder, and the lease on it. */

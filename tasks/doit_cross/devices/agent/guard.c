@@ -12,22 +12,33 @@
 
 enum { MOST_SWEEPS = 100 };
 
+/* The dying agent may hold the lock for a moment yet. */
+static bool take_lease(void) {
+    int lease = open("lease", O_RDONLY | O_CLOEXEC);
+    for (int tries = 0; lease >= 0 && tries < MOST_SWEEPS; tries++, usleep(10000)) {
+        if (!flock(lease, LOCK_EX | LOCK_NB)) return true;
+    }
+    return false;
+}
+
 /* A private blob's name ends in "p", and a sandbox may have a copy. A job that has taken the lease does this itself. */
 static void remove_private_files(void) {
-    if (chdir(agent_folder) || flock(open("lease", O_RDONLY), LOCK_EX | LOCK_NB)) return;
-    DIR *blobs = opendir("contents");
+    DIR *blobs = chdir(agent_folder) ? NULL : opendir("contents");
+    bool has_lease = false;
     for (const struct dirent *entry; blobs && (entry = readdir(blobs));) {
         if (entry->d_name[strlen(entry->d_name) - 1] != 'p') continue;
+        if (!has_lease && !take_lease()) break;
+        has_lease = true;
         remove_tree(AT_FDCWD, "sandboxes");
         unlinkat(dirfd(blobs), entry->d_name, 0);
     }
-    unlink("scratch/upload");
     if (blobs) closedir(blobs);
 }
 
 static void guard(int agent, pid_t agents_pid, const volatile pid_t *groups) {
     char byte;
     forget_lease();
+    forget_stream();
     setsid(); /* a hang-up of the agent's terminal must not reach us */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) close(fd);
     while (read(agent, &byte, 1) < 0 && errno == EINTR) {

@@ -100,9 +100,12 @@ void send_buffer(uint32_t id, enum ReplyKind kind, Buffer *buffer) {
 /* Long work calls this often, so that running programs are still served and the host does not think us lost. */
 void keep_alive(void) {
     uint64_t now = now_us();
-    if (now - tended_at < TEND_US) return;
+    if (!while_busy || now - tended_at < TEND_US) return;
     heard_at = tended_at = now; /* we were not reading, so this does not count as silence */
     while_busy();
     if (now_us() - sent_at > (uint64_t)TICK_MS * 1000) send_frame(0, REPLY_ALIVE, NULL, 0);
     flush_stream();
 }
+
+/* In a child, which has no host to answer. */
+void forget_stream(void) { while_busy = NULL; }
