@@ -144,9 +144,9 @@ class TestList:
         env = self.codemodel.preset_env
         if not env or self.build.variant.is_host:
             return env
-        from doit_cross.executor.inputs.device_variables import stays_on_this_host
+        from doit_cross.executor.mirror.sharing import describes_this_host
 
-        return {name: value for name, value in env.items() if name.startswith("QEMU_") or not stays_on_this_host(name)}
+        return {name: value for name, value in env.items() if name.startswith("QEMU_") or not describes_this_host(name)}
 
     def _from_ctest(self, entry: CTestEntry) -> TestSpec:
         settings, given = self.build.settings, entry.properties.get
