@@ -131,15 +131,16 @@ def test_what_only_this_host_has_is_not_run_until_it_is_shared_or_withheld(proje
         asks(named read {outside}/firmware good)
         asks(nowhere absent {hidden(outside / "none")})
         asks(secret env {hidden("API_TOKEN")} unset)
+        asks(secret_inside env {hidden("API_URL")} unset)
     """
-    run, env = project(tests), {"API_TOKEN": "made-up-value"}
+    run, env = project(tests), {"API_TOKEN": "made-up-value", "API_URL": "db://me:made-up@db.invalid"}
     refused = run(code=2, env=env)
     passed = {name for name, status in refused.verdicts.items() if status != "not_run"}
     assert (passed, set(refused.verdicts.values())) == ({"named", "nowhere"}, {"passed", "not_run"})
     assert "devices.share" in refused.tests["needs"]["hint"]
     built.write({"doit-cross.toml": f'devices = {{share = ["{outside}"], withhold = ["API_*"]}}'})
     assert [name for name, status in run(code=1, env=env).verdicts.items() if status != "passed"] == ["does_without"]
-    built.write({"doit-cross.toml": f'devices.withhold = ["{outside}", "API_TOKEN"]'})
+    built.write({"doit-cross.toml": f'devices.withhold = ["{outside}", "API_TOKEN", "API_URL"]'})
     assert {name for name, status in run(code=1, env=env).verdicts.items() if status != "passed"} == {"needs", "named"}
 
 

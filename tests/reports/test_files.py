@@ -80,8 +80,8 @@ def test_any_text_stays_text(summary_saying, replay, root, text):
 def test_credentials_reach_no_report(summary_saying, replay, root, monkeypatch, request, text):
     monkeypatch.setenv("UPLOAD_TOKEN", "hunter2y")
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
-    secrets._secret_values.cache_clear()
-    request.addfinalizer(secrets._secret_values.cache_clear)
+    secrets._secret_pattern.cache_clear()
+    request.addfinalizer(secrets._secret_pattern.cache_clear)
     summary = summary_saying(text)
     write_reports(summary, ALL, root)
     for report in (replay(summary), *(path.read_text() for path in (root / "out").iterdir())):
@@ -95,13 +95,17 @@ def test_credentials_reach_no_report(summary_saying, replay, root, monkeypatch, 
         ("DEPLOY_KEY", "-----BEGIN\nhunter2x\n-----END", "line hunter2x", "line ***"),
         ("DB_PASS", "it's secret", shlex.join(["it's secret"]), "'***'"),
         ("TOKENIZER", "wordpiece", "test_wordpiece", "test_wordpiece"),
+        ("MAX_TOKENS", "1048576", "read 1048576", "read 1048576"),
+        ("EOS_TOKEN", "<|end|>", "a <|end|>", "a <|end|>"),
+        ("TOKEN_LIMIT", "1048576", "read 1048576", "read 1048576"),
+        ("DB_PASSWORD", "a$b c'd\\e", r"-DP=\"a\$b\ c'\''d\\e\" a$$b$ c'd\e a%24b%20c%27d%5Ce", r"-DP=\"***\" *** ***"),
         ("SECRETS_DIR", "/home/me", "/home/me/net", "/home/me/net"),
     ],
 )
 def test_which_variables_are_masked(monkeypatch, request, name, value, text, masked):
     monkeypatch.setenv(name, value)
-    secrets._secret_values.cache_clear()
-    request.addfinalizer(secrets._secret_values.cache_clear)
+    secrets._secret_pattern.cache_clear()
+    request.addfinalizer(secrets._secret_pattern.cache_clear)
     assert secrets.redact(text) == masked
 
 

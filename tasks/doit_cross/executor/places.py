@@ -31,7 +31,6 @@ from doit_cross.observe.inputs import WITHHELD
 from doit_cross.observe.watcher import FIRST_PROGRAM, HostTools
 from doit_cross.state.c_programs import plain_path
 from doit_cross.state.session import Session
-from doit_cross.system.secrets import is_secret_variable
 
 if TYPE_CHECKING:
     from doit_cross.executor.mirror.mirror import Asker, Mirror
@@ -165,7 +164,7 @@ class DevicePlace:
         """Return the variables that a program asked for last time, or else those that its code names."""
         offered, test = asker.variables.offered, inputs.test
         if asks:
-            names = [name for each in used if each[0] == "V" and not is_secret_variable(name := each[1:])]
+            names = [name for each in used if each[0] == "V" and not asker.variables.is_secret(name := each[1:])]
             return {name: offered[name] for name in names if name in offered}
         asker.note("E", "")
         own_code = filter(self.context.paths.is_inside, inputs.code)

@@ -11,7 +11,7 @@ from doit_cross.executor.inputs.path_map import is_systems
 from doit_cross.model.errors import NotGiven
 from doit_cross.observe.inputs import WITHHELD
 from doit_cross.system.files import display_path
-from doit_cross.system.secrets import is_secret_variable
+from doit_cross.system.secrets import is_secret_variable, redact
 
 _ABOUT_THIS_HOST = re.compile(
     rf"{WITHHELD.pattern}|HOME|PATH|TMP|TEMP|TE?MPDIR|USER|LOGNAME|SHELL|LANG|LANGUAGE|LOCPATH|TZDIR|(WAYLAND_)?DISPLAY"
@@ -31,13 +31,17 @@ class Variables:
         self.offered = {name: env[name] for name in _offered(context, tuple(env))}
 
     def always_sent(self) -> dict[str, str]:
-        names = (name for name in self.offered if _READ_PAST_GETENV.fullmatch(name) and not is_secret_variable(name))
+        names = (name for name in self.offered if _READ_PAST_GETENV.fullmatch(name) and not self.is_secret(name))
         return {name: self.offered[name] for name in names}
 
+    def is_secret(self, name: str) -> bool:
+        """Return whether a log would mask a variable, or a part of it."""
+        return name in self.offered and (is_secret_variable(name) or redact(self.offered[name]) != self.offered[name])
+
     def value(self, name: str) -> str | None:
-        if name in self.offered and is_secret_variable(name):
+        if self.is_secret(name):
             raise NotGiven(
-                f"it asks for ${name}, which is a secret by its name and so stays on this host",
+                f"it asks for ${name}, which holds a secret and so stays on this host",
                 f'set it in the test\'s `env` or ENVIRONMENT, or add "{name}" to devices.withhold',
             )
         return self.offered.get(name)
