@@ -176,3 +176,20 @@ def test_an_apps_shrinker_keeps_what_native_code_looks_up(checkout, ndk):
     assert "looks up org.demo.Overflow" in checkout.doit("mobile_publish", "--arm_os=android", code=1).output
     checkout.write({"own.pro": "-keep class org.demo.O*"})
     assert kept().strip().splitlines()[1:] == ["-keep class org.demo.O*"]
+
+
+def test_each_abi_gets_what_it_generated_among_the_sources(checkout, ndk):
+    lines = """
+        set(LIBRARY_OUTPUT_PATH ${CMAKE_SOURCE_DIR}/out)
+        file(WRITE ${CMAKE_SOURCE_DIR}/include/abi.h ${ANDROID_ABI})
+        add_library"""
+    checkout.edit("CMakeLists.txt", "add_library", lines)
+    checkout.write({"doit-cross.local.toml": f'android.ndk = "{ndk}"'})
+    words = ("mobile_publish", "--arm_os=android", "--arm_abi=armv8,armv7")
+    checkout.doit(*words)  # the audit would refuse a library in another ABI's folder
+    with zipfile.ZipFile(checkout.root / "dist/adder-2.1.aar") as aar:
+        assert aar.read("prefab/modules/adder/include/abi.h") == b"arm64-v8a"
+        assert aar.read("prefab/modules/adder/libs/android.armeabi-v7a/include/abi.h") == b"armeabi-v7a"
+    assert checkout.doit(*words).ran == set()
+    checkout.edit("CMakeLists.txt", "abi.h ${ANDROID_ABI})", "abi.h arm64-v8a)")
+    assert "java:packages" in checkout.doit(*words).ran

@@ -82,7 +82,6 @@ def write_prefab(
         if not headers.is_dir():
             raise UsageError(f"{headers} is not a folder of headers", "check plugins.jni.prefab")
         module = folder / "modules" / target
-        shutil.copytree(headers, module / "include")
         for variant in variants:
             library, abi = services.artifact(variant, target), ABIS[variant.abi].ndk_name
             ndk = re.match(r"NDK r?(\d+)", services.toolchain(variant))
@@ -91,12 +90,20 @@ def write_prefab(
             # A C++ runtime that is linked in and hidden does not affect the app, and prefab rejects c++_static there.
             is_private = variant.stl == "c++_static" and not is_static
             libs = module / "libs" / f"android.{abi}"
+            if not (module / "include").exists():
+                shutil.copytree(headers, module / "include")
+            elif _contents(headers) != _contents(module / "include"):  # the build generates one for each ABI
+                shutil.copytree(headers, libs / "include")
             _write_json(libs / "abi.json", {**facts, "stl": "none" if is_private else variant.stl or "none"})
             _write_json(module / "module.json", {"export_libraries": [], "library_name": library.stem})
             if is_static:
                 shutil.copyfile(library, libs / library.name)
             else:
                 services.ship(variant, library, libs / library.name)
+
+
+def _contents(folder: Path) -> dict[Path, bytes]:
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def _api_level(variant: Target) -> int:

@@ -51,6 +51,8 @@ class Packaging(Services, Protocol):
     """The services that an action from the `package` hook can use.
 
     Such an action reruns by itself when a variant's artifacts, name, version, toolchain or audit settings change.
+    Where variants generate the same file among the sources, the one in place is that of the variant that was last
+    given to `artifact`, `runtimes` or `ship`.
     """
 
     @property

@@ -71,20 +71,24 @@ class SourceOutputs:
     @contextlib.contextmanager
     def in_place(self, snapshot: Snapshot, *, is_shared: bool) -> Iterator[None]:
         """Put this variant's files in place for the block. With `is_shared`, others that agree may run meanwhile."""
-        session, digest = self._session, self._session.digests.of
-        configured = load_configure_record(session, self._build).sources
-
-        def displaced() -> dict[str, str]:
-            differing = {path: copy for path, copy in configured.items() if digest(path) != digest(copy)}
-            return self.displaced(snapshot) | differing
-
+        session = self._session
         with contextlib.ExitStack() as lock:
             lock.enter_context(locked(session.state / _LOCK, shared=is_shared))
-            if is_shared and displaced():
+            if is_shared and self.out_of_place(snapshot):
                 lock.close()
                 lock.enter_context(locked(session.state / _LOCK))
-            self._restore(displaced())
+            self.put_back(snapshot)
             yield
+
+    def out_of_place(self, snapshot: Snapshot) -> dict[str, str]:
+        """Return what `displaced` does, and the same for the files that configuring generated."""
+        digest, configured = self._session.digests.of, load_configure_record(self._session, self._build).sources
+        differing = {path: copy for path, copy in configured.items() if digest(path) != digest(copy)}
+        return self.displaced(snapshot) | differing
+
+    def put_back(self, snapshot: Snapshot) -> None:
+        """Put this variant's files in place. The caller must be in a block of `in_place` that is not shared."""
+        self._restore(self.out_of_place(snapshot))
 
     @contextlib.contextmanager
     def keeping_copies(self, snapshot: Callable[[], Snapshot]) -> Iterator[None]:

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from doit_cross.api import Machine, Packaging, Target
 from doit_cross.audit.policy import matches
+from doit_cross.cmake.content_tracker import load_snapshot
+from doit_cross.cmake.source_outputs import SourceOutputs
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable, UsageError, did_you_mean
@@ -29,6 +31,8 @@ class PackagingServices(Packaging):
     def __init__(self, context: StepContext, builds: Sequence[Build], package_set: PackageSet) -> None:
         self._context, self._packages = context, package_set
         self._builds = {build.variant.name: build for build in builds}
+        self._packed = [each.build.variant.name for each in package_set.builds]
+        self._in_place = self._packed[0]
         self.scratch.mkdir()
 
     @property
@@ -63,15 +67,18 @@ class PackagingServices(Packaging):
         return replace(variant, api_level=android.api_level, stl=android.stl) if variant.os == "android" else variant
 
     def artifact(self, variant: Variant, target: str) -> Path:
+        self.put_in_place(variant)
         return self._read(self._built(variant).artifact(target))
 
     def runtimes(self, variant: Variant, binaries: Sequence[Path]) -> Sequence[Path]:
+        self.put_in_place(variant)
         built = self._built(variant)
         added = (sorted(path.iterdir()) if path.is_dir() else [path] for path in built.build.additions.libraries)
         opened = [path for paths in added for path in paths if path.name not in {each.name for each in binaries}]
         return [self._read(path) for path in (*opened, *built.runtimes([*binaries, *opened], from_anywhere=True))]
 
     def ship(self, variant: Variant, binary: Path, destination: Path) -> None:
+        self.put_in_place(variant)
         built = self._built(variant)
         if binary != destination:
             copy_file(self._read(binary), destination)
@@ -98,6 +105,13 @@ class PackagingServices(Packaging):
 
     def deliver(self, file: Path, name: str) -> None:
         self._packages.add(file, name)
+
+    def put_in_place(self, variant: Variant) -> None:
+        """Bring back what a variant generated or linked among the sources, where another has written since."""
+        if variant.name != self._in_place and variant.name in self._packed:
+            session, build = self._context.session, self._builds[variant.name]
+            SourceOutputs(session, build).put_back(load_snapshot(session.store, build.name))
+            self._in_place = variant.name
 
     def _built(self, variant: Variant) -> BuiltVariant:
         if variant.name not in self._builds:

@@ -180,8 +180,17 @@ class PluginPackageStep(DistStep, frozen=True, kw_only=True):
     def other_outputs(self) -> Sequence[Path]:
         return outputs_of(self.action, self.all_builds[0].root)
 
+    def run(self, context: StepContext) -> None:
+        """Pack with the first variant's generated sources in place. The services swap in the others' as needed."""
+        session, (first, *others) = context.session, self.builds()
+        with SourceOutputs(session, first).in_place(load_snapshot(session.store, first.name), is_shared=not others):
+            super().run(context)
+
     def add_content_inputs(self, signature: Signature, context: StepContext, variants: Sequence[BuiltVariant]) -> None:
         ActionStep(name=self.name, action=self.action).add_inputs(signature, context)
+        for other in self.builds()[1:]:
+            snapshot = load_snapshot(context.session.store, other.name)
+            signature.files(SourceOutputs(context.session, other).out_of_place(snapshot).values())
         for build in variants:
             signature.files(build.codemodel.artifacts())
             signature.value(f"the targets of {build.build.name}", sorted(build.codemodel.targets))
@@ -196,6 +205,7 @@ class PluginPackageStep(DistStep, frozen=True, kw_only=True):
         began = time.time_ns()
         with watcher.watching({}) if self.action.commands else contextlib.nullcontext() as launcher:
             run_action(self.action, context, services, launcher)
+        services.put_in_place(self.builds()[0].variant)
         if self.action.receipt:
             variants = [build.variant.name for build in self.builds()]
             record_installed(context.session.store, self.name, variants, context.made_files().created(), began)
