@@ -17,6 +17,7 @@ from doit_cross.system.processes import capture
 from doit_cross.system.version_control import held_by_git
 
 _STATUS = ("git", "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+_STATUS_OF_SUBMODULES = "--ignore-submodules=untracked"  # a build may leave files there
 
 
 def uncommitted_files(session: Session, builds: Sequence[Build], packed: Collection[str]) -> list[str]:
@@ -58,7 +59,7 @@ def _work_tree(folder: Path) -> Path | None:
 def _changes(top: Path) -> Iterator[tuple[bool, str]]:
     """Yield whether each changed path is tracked, and the path. If git cannot say, the whole repository is in doubt."""
     try:
-        status = capture(_STATUS, cwd=top)
+        status = capture((*_STATUS, _STATUS_OF_SUBMODULES), cwd=top)
     except Unavailable:
         status = None
     if status is None or status.code:
