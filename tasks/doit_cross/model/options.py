@@ -45,6 +45,11 @@ class Options(Struct, frozen=True, kw_only=True):
     """The number of failures after which no test starts, or 0 for no limit."""
     shard: tuple[int, int] | None = None
     """(I, N), with I counted from 1."""
+    timings: Path | None = None
+    """An earlier summary, whose times balance the shards."""
+    list_tests: bool = False
+    packages: Path | None = None
+    """The folder of packages that `upload` sends instead of building any."""
     offline: bool = False
     dry_run: bool = False
     watch: bool = False

@@ -96,8 +96,14 @@ class TestResult(Struct, frozen=True, kw_only=True):
     name: str
     variant: str
     device: str
+    model: str = ""
+    """The device's model, which twin devices share."""
     status: TestStatus
+    quarantined: str = ""
+    """Why the test cannot fail the run. Its status is still the true one."""
     cached: bool = False
+    source: str = ""
+    """Where a cached pass came from, if this checkout did not run it."""
     seconds: float = 0.0
     """The running time. For a cached pass, this is the time of the original run."""
     log: str = ""
@@ -128,6 +134,10 @@ class Summary(Struct, kw_only=True):
     """The results of a whole run, as written to the summary file."""
 
     format: int = 1
+    commit: str = ""
+    """The revision that was checked out. It is empty outside version control."""
+    shard: str = ""
+    """`I/N`, as given to `--shard`."""
     exit_code: int = 0
     seconds: float = 0.0
     steps: list[StepResult] = []
