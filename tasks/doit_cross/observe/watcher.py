@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from doit_cross.model.command import Command
@@ -117,6 +117,7 @@ class Watcher:
         if tools.problem:
             self.problem = tools.problem.message
             return {}
+        host_system.reap_orphans()
         (self.folder / ".trace").write_bytes(os.fsencode(_TRACE_SCRIPT.format(strace=shlex.join(tools.strace))))
         for name in (COMPLETE, MAIN_JOB) if main_job else (COMPLETE,):
             os.close(os.open(self.folder / name, os.O_CREAT | os.O_WRONLY, 0o666))
@@ -132,6 +133,14 @@ class Watcher:
         """Add an event to the main log, for what we did on a program's behalf."""
         with contextlib.suppress(FileNotFoundError), open(self.folder / MAIN_JOB, "ab", buffering=0) as log:
             log.write(os.fsencode(f"{letter}{text}\0"))
+
+    def use_instead(self, logs: Iterable[Iterable[str]]) -> None:
+        """Take another account of a command that could not be watched: the events of each job, the main one first."""
+        for number, events in enumerate(logs):
+            text = "".join(f"{event}\0" for event in events)
+            (self.folder / str(number).zfill(len(MAIN_JOB))).write_bytes(os.fsencode(text))
+        (self.folder / COMPLETE).touch()
+        self.problem = ""
 
     def traced(self, argv: tuple[str, ...], cwd: str) -> tuple[str, ...]:
         """Return a command that the library cannot enter under strace, and have the main log refer to its trace."""

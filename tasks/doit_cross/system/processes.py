@@ -91,6 +91,8 @@ def start_watchdog(lock: int) -> None:
 def stop_watchdog() -> None:
     if _watchdog and _watchdog.stdin:
         _watchdog.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # in a container, nobody else may reap it
+            _watchdog.wait(0.5)
 
 
 def _tell_watchdog(sign: bytes, group: int) -> None:

@@ -1,21 +1,32 @@
 """What Linux can do beyond POSIX. A Python that was built against an old C library lacks some of these calls."""
 
+import atexit
 import contextlib
 import fcntl
 import os
 import resource
 import select
+import threading
+import time
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 from doit_cross.system.hosts.posix import Posix, ProcessEntry
 
 _F_SETPIPE_SZ, _SPLICE_F_NONBLOCK, _RLIMIT_LOCKS = 1031, 2, 10
+
+_PR_SET_CHILD_SUBREAPER = 36
+_REAPS_NOTHING = ("sleep", "tail", "cat", "python", "doit", "node", "java")
+"""The usual first processes of a CI job's container. Elsewhere orphans are best left to the system."""
+_REAP_SECONDS = 0.2
 
 
 class Linux(Posix):
     """A Linux host."""
 
     is_linux = True
+    _reaping_in = 0
+    """The process in which `reap_orphans` was last called."""
 
     def glibc_version(self) -> str | None:
         with contextlib.suppress(ValueError, OSError):
@@ -68,6 +79,34 @@ class Linux(Posix):
         with contextlib.suppress(OSError):
             return os.readlink(f"/proc/self/fd/{descriptor}")
         return None
+
+    def reap_orphans(self) -> None:
+        """Each strace is an orphan, and a container's first process may be a mere `sleep`, which reaps none."""
+        if self._reaping_in == os.getpid():
+            return
+        self._reaping_in = os.getpid()
+        with contextlib.suppress(OSError):
+            if Path("/proc/1/comm").read_text(errors="replace").startswith(_REAPS_NOTHING):
+                import ctypes
+
+                ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+                threading.Thread(target=self._keep_reaping, daemon=True).start()
+                atexit.register(self._reap)
+
+    def _keep_reaping(self) -> None:
+        while True:
+            time.sleep(_REAP_SECONDS)
+            self._reap()
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            if not os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                return
+        for pid in (each.pid for each in self.processes() if each.is_zombie and each.parent == os.getpid()):
+            with contextlib.suppress(OSError):
+                # A child that somebody here waits for is in our session, or leads its own. Its status is theirs.
+                if os.getsid(pid) not in (pid, os.getsid(0)):
+                    os.waitpid(pid, os.WNOHANG)
 
     def enlarge_pipe(self, pipe: int, size: int) -> None:
         with contextlib.suppress(OSError):

@@ -70,6 +70,9 @@ class Posix:
         """Return the path by which a file was opened, if the system tells."""
         return None
 
+    def reap_orphans(self) -> None:
+        """From now on, leave no zombies where the system would. Call this only after any fork."""
+
     def enlarge_pipe(self, pipe: int, size: int) -> None:
         """Let a pipe hold more, where that can be done."""
 
