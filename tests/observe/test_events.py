@@ -28,6 +28,9 @@ CALLS = {
     "symlink": ('symlink("../there", "new")', "Y../there Mnew Wnew", "nnew"),
     "hard link": ('link("old", "new")', "Rold Mnew Wnew", "nold nnew"),
     "fifo": ('mkfifo("new", 0644)', "Mnew Wnew", "nnew"),
+    "opened fifo": (
+        'mkfifo("new", 0644); open("new", O_RDONLY | O_NONBLOCK); open("new", O_WRONLY)', "Mnew Wnew Pnew", "nnew",
+    ),
     "no name": ('fchmod(open(".", O_TMPFILE | O_WRONLY, 0600), 0644); fopen("/dev/null", "w")', "P.", ""),
     "from a folder": ('unlinkat(open("dir", O_DIRECTORY), "inner", 0)', "Pdir Pdir/inner Ddir/inner", "ndir/inner"),
     "by number": (

@@ -92,8 +92,10 @@ void opens(struct call *call, struct place place, int flags) {
         return;
     }
     mode_t mode = is_read_only && !(flags & O_CREAT) ? S_IFREG : mode_of(place.folder, path_of(place), 0);
-    if (is_read_only && mode) {
-        looks(call, place, read);
+    if (S_ISFIFO(mode) || (is_read_only && mode)) {
+        /* A pipe has no content. Make's jobserver is one, and is gone when the log is read. */
+        bool is_pipe = invoke(call) && S_ISFIFO(mode_of(place.folder, path_of(place), 0));
+        log_look(call, place, is_pipe ? EVENT_EXISTS : read);
         return;
     }
     bool is_exclusive = flags & O_CREAT && flags & O_EXCL;
