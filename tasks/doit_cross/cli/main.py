@@ -13,6 +13,7 @@ from doit_cross.system.encoding import restart_in_utf8
 _COMMANDS = {
     "init": "write doit-cross.toml, dodo.py and doit.cfg here, overwriting nothing",
     "audit": "check binaries and packages; needs no project",
+    "merge": "join the summaries of shards and jobs; needs no project",
     "reference": "describe every key of doit-cross.toml",
     "schema": "print the JSON Schema of doit-cross.toml",
 }
@@ -58,6 +59,11 @@ def _run_command(args: list[str]) -> int:
 
         audit.add_arguments(parser)
         return audit.run(parser.parse_intermixed_args(args[1:]))
+    if args[0] == "merge":
+        from doit_cross.cli import merge
+
+        merge.add_arguments(parser)
+        return merge.run(parser.parse_intermixed_args(args[1:]))
     if args[0] == "init":
         from doit_cross.cli.init import initialise
 

@@ -16,7 +16,7 @@ from doit_cross.engine.runners import make_runner
 from doit_cross.engine.task_graph import TaskGraph
 from doit_cross.engine.tasks import StepTask, VerbTask
 from doit_cross.model.errors import Unavailable, UsageError
-from doit_cross.model.results import StepResult
+from doit_cross.model.results import ALL_SKIPPED, StepResult
 from doit_cross.plan.planner import Planner
 from doit_cross.state.session import Session
 
@@ -64,7 +64,7 @@ class Execution:
         queries.show(topics & {"system"}, graph.plan, session)
         runner.run_all(control.task_dispatcher())
         if {test.status for test in session.tests if not test.brought} == {"skipped"}:
-            raise Unavailable("every selected test was skipped, so nothing was tested", "select one that can run here")
+            raise Unavailable(ALL_SKIPPED, "select one that can run here")
         queries.show(topics & {"binaries"}, graph.plan, session)
 
     def _begin(self) -> None:

@@ -63,5 +63,6 @@ class Options(Struct, frozen=True, kw_only=True):
     since: str = ""
     print_answer: bool = False
     format: str = ""
+    stage: tuple[int, int] | None = None
     update: bool = False
     install_prefix: str = ""

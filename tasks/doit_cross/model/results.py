@@ -10,6 +10,8 @@ FAILURES = ("failed", "crashed", "timeout")
 WORST_FIRST = (*FAILURES, "not_run", "flaky", "skipped", "passed")
 DEVICE_LOG = "----- the device's log while the test ran -----"
 """The line in a failed test's log after which Android's log follows."""
+DATE_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+ALL_SKIPPED = "every selected test was skipped, so nothing was tested"
 
 
 class Finding(Struct, frozen=True):
@@ -55,6 +57,15 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     status: Literal["measured", "unchanged", "faster", "slower", "unclear"] = "measured"
 
 
+class Output(Struct, frozen=True):
+    """What a summary file keeps of a failure's log, so that it can be read on another machine."""
+
+    excerpt: tuple[str, ...]
+    """The lines that explain the failure."""
+    text: str
+    """The whole log, or both ends of a long one."""
+
+
 class StepResult(Struct, kw_only=True):
     """The result of one step."""
 
@@ -69,6 +80,7 @@ class StepResult(Struct, kw_only=True):
     saved_seconds: float = 0.0
     """For a step that was up to date, the time that it took when it last ran."""
     log: str = ""
+    output: Output | None = None
     error: str = ""
     exit_code: int = 0
     repeat: str = ""
@@ -80,6 +92,10 @@ class StepResult(Struct, kw_only=True):
     """What the audit could not decide."""
     packages: list[Package] = []
     benchmarks: list[Benchmark] = []
+    all_shards: dict[str, list[str]] = {}
+    """For the `run` step of a shard: its variant, with the tests that all the shards together must report."""
+    shard: str = ""
+    """In a merged summary, the shard that ran the step."""
 
 
 class CaseResult(Struct, frozen=True):
@@ -88,6 +104,16 @@ class CaseResult(Struct, frozen=True):
     name: str
     status: Literal["passed", "failed", "skipped"]
     seconds: float = 0.0
+
+
+class FailedAttempt(Struct, frozen=True, kw_only=True):
+    """An attempt at a test that failed, and was retried."""
+
+    status: TestStatus
+    message: str = ""
+    seconds: float = 0.0
+    log: str = ""
+    output: Output | None = None
 
 
 class TestResult(Struct, frozen=True, kw_only=True):
@@ -107,6 +133,7 @@ class TestResult(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     """The running time. For a cached pass, this is the time of the original run."""
     log: str = ""
+    output: Output | None = None
     reason: str = ""
     """Why the test ran."""
     message: str = ""
@@ -119,6 +146,7 @@ class TestResult(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     signal: str = ""
     attempts: int = 1
+    earlier_attempts: tuple[FailedAttempt, ...] = ()
     runs: int = 1
     """How many times `--repeat` ran the test."""
     failed_runs: int = 0
@@ -129,15 +157,36 @@ class TestResult(Struct, frozen=True, kw_only=True):
     repeat: str = ""
     """A command line that repeats just this test."""
 
+    @property
+    def fails_the_run(self) -> bool:
+        return self.status in FAILURES and not self.quarantined
+
+
+class MergedRun(Struct, frozen=True, kw_only=True):
+    """One of the runs in a merged summary."""
+
+    file: str
+    command: str = ""
+    exit_code: int = 0
+    seconds: float = 0.0
+
 
 class Summary(Struct, kw_only=True):
     """The results of a whole run, as written to the summary file."""
 
     format: int = 1
+    project: str = ""
+    """The name of the project's folder."""
+    command: str = ""
+    date: str = ""
+    """When the run began, in UTC, as in `2025-01-31T12:00:00Z`."""
     commit: str = ""
     """The revision that was checked out. It is empty outside version control."""
     shard: str = ""
     """`I/N`, as given to `--shard`."""
+    jobs: list[str] = []
+    """The `[jobs]` that the command names."""
+    merged: list[MergedRun] = []
     exit_code: int = 0
     seconds: float = 0.0
     steps: list[StepResult] = []

@@ -34,6 +34,8 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _json(summary: Summary, root: Path) -> str:
+    from doit_cross.reports.kept_output import with_output
+
     def publishable(value: object, key: str = "") -> object:
         if isinstance(value, str):
             return redact(display_path(value, root) if key == "log" else value) if value and key != "status" else value
@@ -46,7 +48,7 @@ def _json(summary: Summary, root: Path) -> str:
         return value
 
     # Only the standard library can escape a name that is not UTF-8.
-    return json.dumps(publishable(msgspec.to_builtins(summary)), indent=1) + "\n"
+    return json.dumps(publishable(msgspec.to_builtins(with_output(summary, root))), indent=1) + "\n"
 
 
 def _junit(summary: Summary, root: Path) -> str:

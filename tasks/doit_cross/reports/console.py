@@ -13,7 +13,7 @@ from doit_cross.model.results import FAILURES, StepResult, Summary, TestResult
 from doit_cross.reports import totals
 from doit_cross.reports.ci_logs import CiLog, Level, defused, detect_ci, file_in_repository
 from doit_cross.reports.final_summary import final_summary
-from doit_cross.reports.logs import Excerpt, both_ends, excerpt
+from doit_cross.reports.logs import Excerpt, excerpt, output_of
 from doit_cross.reports.screen import Screen
 from doit_cross.reports.text import duration, one_line, readable
 from doit_cross.reports.totals import unchecked_lines
@@ -76,18 +76,18 @@ class TextConsole:
             self._step_failed(result, audit)
         elif result.status == "ran":
             headline = f"{one_line(result.task)} in {duration(result.seconds)}"
-            self._show(self._entry("done", headline, [*commands, *audit]), self._whole_log(result.task, result.log))
+            self._show(self._entry("done", headline, [*commands, *audit]), self._whole_log(result.task, result))
         elif result.status != "fresh" or self._verbose:
             self._show(self._entry(result.status, _because(result.task, result.reason), commands))
 
     def _step_failed(self, result: StepResult, audit: list[str]) -> None:
-        headline = _because(result.task, result.error)
+        headline = _because(totals.step_name(result), result.error)
         if totals.only_repeats_its_tests(result, self._failed_tests):
             self._show(self._entry("failed", headline))
             return
         found = excerpt(result, self._root)
         self._show(
-            self._whole_log(result.task, result.log),
+            self._whole_log(result.task, result),
             self._entry("failed", headline, [*_quoted(found), *audit, *self._log_and_repeat(result)]),
             self._annotation("error", result.task, "\n".join([result.error, *audit]), found),
         )
@@ -111,11 +111,13 @@ class TextConsole:
             cases = [case.name for case in result.cases if case.status == "failed"]
             details.append(f"failed cases: {', '.join(cases[:10])}{', ...' if cases[10:] else ''}" if cases else "")
             self._show(
-                "" if self._verbose else self._whole_log(title, result.log),
+                "" if self._verbose else self._whole_log(title, result),
                 self._entry(label, headline, [*details, *_quoted(found), *self._log_and_repeat(result)]),
-                self._annotation("error", title, why or label, found),
+                self._annotation("warning" if result.quarantined else "error", title, why or label, found),
             )
         elif result.status == "flaky":
+            for number, each in enumerate(result.earlier_attempts, 1):
+                details.append(f"attempt {number}: {each.message or each.status}{each.log and f'; log: {each.log}'}")
             self._show(
                 self._entry(label, headline, [*details, *self._log_and_repeat(result)]),
                 self._annotation("warning", title, f"flaky: passed on attempt {result.attempts}"),
@@ -147,8 +149,8 @@ class TextConsole:
         log = f"log: {display_path(result.log, self._root)}" if result.log else ""
         return [log, f"repeat: {result.repeat}" if result.repeat else ""]
 
-    def _whole_log(self, title: str, log: str) -> str:
-        text = both_ends(log, self._root, _FOLDED_BYTES) if log and (self._ci or self._verbose) else ""
+    def _whole_log(self, title: str, result: StepResult | TestResult) -> str:
+        text = output_of(result, self._root, _FOLDED_BYTES) if self._ci or self._verbose else ""
         return self._ci.group(f"log of {title}", text) if text and self._ci else text
 
     def _annotation(self, level: Level, title: str, message: str, found: Excerpt | None = None) -> str:
@@ -173,6 +175,10 @@ def _test_headline(test: TestResult) -> str:
         facts.append(f"{test.runs} runs")
     if test.attempts > 1:
         facts.append(f"{test.attempts} attempts")
+    if test.source:
+        facts.append(f"from {test.source}")
+    if test.quarantined:
+        facts.append(f"quarantined: {test.quarantined}")
     return one_line(f"{test.name} ({', '.join(facts)})")
 
 

@@ -14,10 +14,15 @@ _MOST_NAMES = 10
 
 def final_summary(summary: Summary) -> Iterator[tuple[str, str]]:
     """Yield each line's label and text."""
+    if summary.merged:
+        commit = f" of commit {summary.commit[:12]}" if summary.commit else ""
+        yield "merged", counted(len(summary.merged), "run") + commit
     if summary.steps:
         yield "steps", totals.step_counts(summary.steps)
     if summary.tests:
         yield "tests", totals.verdict_counts(summary.tests)
+    if sources := Counter(test.source for test in summary.tests if test.cached and test.source):
+        yield "shared", _listed([f"{count} from {source}" for source, count in sources.items()])
     if host_only := sum(test.host_only for test in summary.tests):
         yield "local", f"{counted(host_only, 'test')} started no target program, and ran only on this host"
     if backends := Counter(test.backend for test in summary.tests if test.backend):
@@ -42,10 +47,13 @@ def final_summary(summary: Summary) -> Iterator[tuple[str, str]]:
 
 
 def _problems(summary: Summary) -> Iterator[tuple[str, str]]:
+    if lines := _by_variants([test for test in summary.tests if totals.is_excused(test)]):
+        yield "excused", "in quarantine: " + "\n".join(lines)
+    counting = [test for test in summary.tests if not totals.is_excused(test)]
     for status in ("flaky", "not_run", *FAILURES):
-        if lines := _by_variants([test for test in summary.tests if test.status == status]):
+        if lines := _by_variants([test for test in counting if test.status == status]):
             yield status.replace("_", " "), "\n".join(lines)
-    if tasks := [step.task for step in totals.failed_steps(summary)]:
+    if tasks := [totals.step_name(step) for step in totals.failed_steps(summary)]:
         yield "failed", _listed(tasks)
     for error in summary.errors:
         yield "error", error

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from doit_cross.model.results import FAILURES, WORST_FIRST, Benchmark, Finding, StepResult, Summary, TestResult
+from doit_cross.model.results import FAILURES, WORST_FIRST, Benchmark, FailedAttempt, Finding, Summary, TestResult
 from doit_cross.reports import totals
 from doit_cross.reports.benchmarks import by_conditions, comparison, ratio_chart, time_of
-from doit_cross.reports.logs import both_ends, excerpt
+from doit_cross.reports.logs import Logged, excerpt, output_of
 from doit_cross.reports.markup import Html, joined, tag
 from doit_cross.reports.text import counted, duration, size
 from doit_cross.reports.timeline import critical_path
@@ -25,16 +25,19 @@ _MOST_ROWS = 30
 
 
 def html_report(summary: Summary, root: Path) -> str:
-    title = f"{root.name}: {totals.ending(summary)}"
+    title = f"{summary.project or root.name}: {totals.ending(summary)}"
     style = Html(Path(__file__).with_name("page.css").read_text())
     logs = _Logs(summary, root)
     body = tag(
         "body",
         tag("h1", title, class_="failed" if summary.exit_code else "passed"),
         tag("p", f"Exit code {summary.exit_code}, after {duration(summary.seconds)}.", class_="quiet"),
+        *_origin(summary),
         tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in _figures(summary) if value)),
         _section("errors", "Errors", *(tag("pre", error, class_="excerpt") for error in summary.errors)),
         _section("troubles", "What did not pass", _failed_steps(summary), _problem_tests(summary.tests)),
+        _section("models", "Tests by model", *_by_model(summary.tests)),
+        _section("runs", "Merged runs", _merged_runs(summary)),
         _section("benchmarks", "Benchmarks", *_benchmarks(summary.benchmarks)),
         _section("timeline", "Timeline", *_timeline(summary, logs)),
         _section("tests", "Tests", *_tests(summary.tests, logs)),
@@ -51,25 +54,62 @@ class _Logs:
 
     def __init__(self, summary: Summary, root: Path) -> None:
         self._root = root
-        results: list[StepResult | TestResult] = [*summary.steps, *summary.tests]
-        wanted = sum(self._allowance(result) for result in results if result.log)
+        attempts = (each for test in summary.tests for each in test.earlier_attempts)
+        results: list[Logged] = [*summary.steps, *summary.tests, *attempts]
+        wanted = sum(self._allowance(result) for result in results if result.log or result.output)
         self._share = min(1.0, _ALL_LOGS_BYTES / max(1, wanted))
 
-    def of(self, result: StepResult | TestResult) -> Iterator[Html]:
+    def of(self, result: Logged) -> Iterator[Html]:
         is_failure = result.status in FAILURES
         if is_failure and (lines := excerpt(result, self._root).lines):
             yield tag("pre", "\n".join(lines), class_="excerpt")
-        if result.repeat and result.status not in ("passed", "ran", "fresh"):
+        if not isinstance(result, FailedAttempt) and result.repeat and result.status not in ("passed", "ran", "fresh"):
             yield tag("p", "Repeat: ", tag("code", result.repeat, class_="command"))
-        if result.log:
-            text = both_ends(result.log, self._root, int(self._allowance(result) * self._share))
-            name = joined("Log: ", tag("code", display_path(result.log, self._root)))
+        if result.log or result.output:
+            text = output_of(result, self._root, int(self._allowance(result) * self._share))
+            name = joined("Log: ", tag("code", display_path(result.log, self._root))) if result.log else "Output"
             log = tag("pre", text, class_="log") if text else ""
             yield tag("details", tag("summary", name), log) if is_failure and log else joined(tag("p", name), log)
 
     @staticmethod
-    def _allowance(result: StepResult | TestResult) -> int:
+    def _allowance(result: Logged) -> int:
         return _FAILED_LOG_BYTES if result.status in FAILURES else _PASSED_LOG_BYTES
+
+
+def _origin(summary: Summary) -> Iterator[Html]:
+    facts = {"Commit": summary.commit, "Shard": summary.shard, "Date": summary.date, "Command": summary.command}
+    return (tag("p", f"{name}: ", tag("code", value), class_="quiet") for name, value in facts.items() if value)
+
+
+def _merged_runs(summary: Summary) -> str:
+    rows = [
+        (tag("code", run.file), tag("code", run.command), str(run.exit_code), duration(run.seconds))
+        for run in summary.merged
+    ]
+    return _table(("Summary", "Command", "Exit code", "Time"), rows)
+
+
+def _by_model(tests: Sequence[TestResult]) -> Iterator[str]:
+    """Yield a grid for each variant of which a test ran on several models. The worst rows come first."""
+    grids: dict[str, dict[str, dict[str, list[TestResult]]]] = {}
+    for test in tests:
+        row = grids.setdefault(test.variant, {}).setdefault(test.name, {})
+        row.setdefault(test.model or test.device or "no device", []).append(test)
+    for variant, grid in sorted(grids.items()):
+        results = {name: [each for cell in row.values() for each in cell] for name, row in grid.items()}
+        if any(len({(each.model, each.device) for each in row}) > 1 for row in results.values()):
+            models = sorted({model for row in grid.values() for model in row})
+            names = sorted(grid, key=lambda name: (min(WORST_FIRST.index(each.status) for each in results[name]), name))
+            rows = [(tag("code", name), *(_cell(grid[name].get(model, ())) for model in models)) for name in names]
+            yield tag("h3", variant)
+            yield _table(("Test", *models), rows)
+
+
+def _cell(results: Sequence[TestResult]) -> Html:
+    """Return a test's status on one model. Devices of one model may have different system images."""
+    if len(results) == 1:
+        return _badge(results[0].status)
+    return joined(*(tag("div", _badge(each.status), f" {each.device}") for each in results))
 
 
 def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -84,13 +124,17 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
 
 
 def _failed_steps(summary: Summary) -> str:
-    rows = [(tag("code", step.task), step.error.partition("\n")[0]) for step in totals.failed_steps(summary)]
+    rows = [
+        (tag("code", totals.step_name(step)), step.error.partition("\n")[0]) for step in totals.failed_steps(summary)
+    ]
     return _table(("Step", "Error"), rows)
 
 
 def _problem_tests(tests: Sequence[TestResult]) -> str:
     """Return a table of failed and flaky tests by variant, which shows whether a problem affects only one."""
-    badges = {(test.name, test.variant): _badge(test.status) for test in tests}
+    badges = {}
+    for test in sorted(tests, key=lambda test: -WORST_FIRST.index(test.status)):  # of several devices, the worst
+        badges[test.name, test.variant] = joined(_badge(test.status), " quarantined" if test.quarantined else "")
     variants = sorted({test.variant for test in tests})
     names = sorted({test.name for test in tests if test.status in (*FAILURES, "flaky")})
     rows = [(tag("code", name), *(badges.get((name, each), "") for each in variants)) for name in names[:_MOST_ROWS]]
@@ -99,7 +143,8 @@ def _problem_tests(tests: Sequence[TestResult]) -> str:
 
 
 def _timeline(summary: Summary, logs: _Logs) -> Iterator[Html]:
-    path, failed = critical_path(summary.steps), totals.failed_steps(summary)
+    failed = totals.failed_steps(summary)
+    path = [] if summary.merged else critical_path(summary.steps)  # each of those runs has its own
     if path:
         yield tag("p", "Critical path (outlined): ", " → ".join(path), class_="quiet")
     length = max([summary.seconds, *(step.started + step.seconds for step in summary.steps)]) or 1
@@ -116,19 +161,23 @@ def _timeline(summary: Summary, logs: _Logs) -> Iterator[Html]:
         )
         commands = "" if step.log else "\n".join(map(shlex.join, step.commands))
         details = [*_paragraphs(step.reason, step.error, figures), tag("pre", commands) if commands else ""]
-        yield _row(step.status, step.task, track, step.seconds, [*details, *logs.of(step)], is_open=step in failed)
+        yield _row(
+            step.status, totals.step_name(step), track, step.seconds, [*details, *logs.of(step)], is_open=step in failed
+        )
 
 
 def _tests(tests: Sequence[TestResult], logs: _Logs) -> Iterator[Html]:
     opened = 0
     for (variant, device), group in totals.by_variant_and_device(tests).items():
-        heading = f"{variant} on {device} " if device else f"{variant} "
+        models = ", ".join(sorted({test.model for test in group if test.model}))
+        heading = " ".join(filter(None, (variant, device and f"on {device}", models and f"({models})"))) + " "
         yield tag("h3", heading, tag("span", totals.verdict_counts(group), class_="quiet"))
         for test in sorted(group, key=lambda test: WORST_FIRST.index(test.status)):
             why = totals.why_not_passed(test)
             remarks = (
                 why.partition("\n")[0],
-                "cached from an earlier run" if test.cached else "",
+                totals.where_from(test),
+                test.quarantined and f"quarantined: {test.quarantined}",
                 f"backend {test.backend}" if test.backend else "",
                 f"{test.runs} runs" if test.runs > 1 else "",
                 f"{test.attempts} attempts" if test.attempts > 1 else "",
@@ -142,6 +191,9 @@ def _tests(tests: Sequence[TestResult], logs: _Logs) -> Iterator[Html]:
             )
             cases = [(_badge(case.status), case.name, duration(case.seconds)) for case in test.cases]
             details = [*_paragraphs(*notes), *logs.of(test), _table(("Status", "Case", "Time"), cases)]
+            for number, attempt in enumerate(test.earlier_attempts, 1):
+                said = f" after {duration(attempt.seconds)}{attempt.message and f': {attempt.message}'}"
+                details += [tag("p", f"Attempt {number}: ", _badge(attempt.status), said), *logs.of(attempt)]
             opened += test.status in FAILURES
             is_open = test.status in FAILURES and opened <= _MOST_OPEN
             yield _row(test.status, test.name, remark, test.seconds, details, is_open=is_open)

@@ -3,9 +3,9 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from doit_cross.model.results import FAILURES, StepResult, Summary, TestResult
+from doit_cross.model.results import FAILURES, FailedAttempt, StepResult, Summary, TestResult
 from doit_cross.reports import totals
-from doit_cross.reports.logs import both_ends, excerpt
+from doit_cross.reports.logs import Logged, excerpt, output_of
 from doit_cross.reports.text import readable
 from doit_cross.system.files import display_path
 
@@ -18,12 +18,17 @@ def junit(summary: Summary, root: Path) -> str:
     document = Element("testsuites", name=_RUN_SUITE)
     for (variant, device), tests in totals.by_variant_and_device(summary.tests).items():
         suite = _child(document, "testsuite", name=f"{variant} on {device}" if device else variant)
+        facts = {"commit": summary.commit, "shard": summary.shard, "model": tests[0].model}
+        if any(facts.values()):
+            properties = _child(suite, "properties")
+            for name in (name for name, value in facts.items() if value):
+                _child(properties, "property", name=name, value=facts[name])
         for test in tests:
             _add_test(suite, test, root)
     _add_run_errors(document, summary, root)
     for suite in document:
         _count(suite, "tests", "failures", "errors", "skipped")
-        suite.set("time", f"{sum(float(case.attrib['time']) for case in suite):.3f}")
+        suite.set("time", f"{sum(float(case.attrib['time']) for case in suite.iter('testcase')):.3f}")
     _count(document, "tests", "failures", "errors")
     document.set("time", f"{summary.seconds:.3f}")
     indent(document)
@@ -38,16 +43,25 @@ def _add_test(suite: Element, test: TestResult, root: Path) -> None:
     message = totals.why_not_passed(test) or test.status
     if test.status == "skipped":
         _child(element, "skipped", message=message)
+    elif totals.is_excused(test):  # a CI service would fail the job for a `failure`
+        _child(element, "skipped", detail, message=f"quarantined ({test.quarantined}), and {test.status}: {message}")
     elif test.status in _OUTCOMES:
         _child(element, _OUTCOMES[test.status], detail, message=message, type=test.status)
+    for attempt in test.earlier_attempts:  # Maven Surefire's elements, which CI services read
+        kind = "flakyFailure" if test.status == "flaky" else "rerunFailure"
+        retried = _child(element, kind, message=attempt.message or attempt.status, type=attempt.status)
+        _child(retried, "stackTrace", _detail(attempt, root))
+        _child(retried, "system-out", output_of(attempt, root, _LOG_BYTES))
     if test.status != "passed" or test.cached:
-        remark = {"flaky": f"flaky: passed on attempt {test.attempts}\n", "passed": "cached from an earlier run\n"}
-        log = "" if test.cached else both_ends(test.log, root, _LOG_BYTES)
+        remark = {"flaky": f"flaky: passed on attempt {test.attempts}\n", "passed": f"{totals.where_from(test)}\n"}
+        log = "" if test.cached else output_of(test, root, _LOG_BYTES)
         if output := remark.get(test.status, "") + log:
             _child(element, "system-out", output)
     for case in test.cases:
         inner = _case(suite, f"{test.variant}.{test.name}", case.name, case.seconds)
-        if case.status == "skipped" or (case.status == "failed" and test.status == "skipped"):
+        if case.status == "skipped" or (
+            case.status == "failed" and (test.status == "skipped" or totals.is_excused(test))
+        ):
             _child(inner, "skipped")
         elif case.status == "failed" and test.status in FAILURES:
             _child(inner, "failure", f"see the output of {test.name}", message="failed", type="failed")
@@ -55,10 +69,11 @@ def _add_test(suite: Element, test: TestResult, root: Path) -> None:
 
 def _add_run_errors(document: Element, summary: Summary, root: Path) -> None:
     errors = [
-        (step.task, step.seconds, step.error or "failed", _detail(step, root)) for step in totals.failed_steps(summary)
+        (totals.step_name(step), step.seconds, step.error or "failed", _detail(step, root))
+        for step in totals.failed_steps(summary)
     ]
     errors += [(f"error {number}", 0.0, error, error) for number, error in enumerate(summary.errors, 1)]
-    is_red = errors or any(_OUTCOMES.get(test.status) in ("failure", "error") for test in summary.tests)
+    is_red = errors or document.findall(".//failure") or document.findall(".//error")
     if summary.exit_code and not is_red:
         errors.append(("run", 0.0, f"{totals.ending(summary)} (exit {summary.exit_code})", ""))
     if errors:
@@ -67,13 +82,14 @@ def _add_run_errors(document: Element, summary: Summary, root: Path) -> None:
             _child(_case(suite, _RUN_SUITE, name, seconds), "error", detail, message=message, type="error")
 
 
-def _detail(result: StepResult | TestResult, root: Path) -> str:
+def _detail(result: Logged, root: Path) -> str:
     lines = list(excerpt(result, root).lines)
     if isinstance(result, StepResult):
         lines += [f"{each.file}: [{each.rule}] {each.message}" for each in result.findings]
-    elif result.hint:
+    elif isinstance(result, TestResult) and result.hint:
         lines.append(f"hint: {result.hint}")
-    pointers = {"log": display_path(result.log, root), "repeat": result.repeat}
+    repeat = "" if isinstance(result, FailedAttempt) else result.repeat
+    pointers = {"log": result.log and display_path(result.log, root), "repeat": repeat}
     return "\n".join([*lines, *(f"{label}: {text}" for label, text in pointers.items() if text)])
 
 

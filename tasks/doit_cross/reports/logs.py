@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from doit_cross.model.results import DEVICE_LOG, StepResult, TestResult
+from doit_cross.model.results import DEVICE_LOG, FailedAttempt, StepResult, TestResult
 from doit_cross.reports.text import readable, size
 
 _BLOCK = 1 << 20
 _WINDOW = 1 << 15
 _MOST_LINES = 15
 _LONGEST_LINE = 400
+
+Logged = StepResult | TestResult | FailedAttempt
 
 # A sign of an error is literal text, which is fast to search for, and a pattern that must follow it.
 Sign = tuple[bytes, bytes]
@@ -58,9 +60,11 @@ class Excerpt(NamedTuple):
     line: int = 0
 
 
-def excerpt(result: StepResult | TestResult, root: Path) -> Excerpt:
+def excerpt(result: Logged, root: Path) -> Excerpt:
     """Return the first error or failed assertion in a result's log, or else the log's last lines."""
-    is_test = isinstance(result, TestResult)
+    if result.output:
+        return Excerpt(result.output.excerpt)
+    is_test = not isinstance(result, StepResult)
     signs = _BUILD_SIGNS if not is_test else () if result.status == "timeout" else _TEST_SIGNS
     try:
         with (root / result.log).open("rb") as whole:
@@ -81,6 +85,18 @@ def excerpt(result: StepResult | TestResult, root: Path) -> Excerpt:
             return found
     except OSError:
         return Excerpt()
+
+
+def output_of(result: Logged, root: Path, most_bytes: int) -> str:
+    """Return what a summary file kept of a result's output, or else read its log."""
+    if result.output is None:
+        return both_ends(result.log, root, most_bytes)
+    text = result.output.text
+    if len(text) <= most_bytes:
+        return text
+    head = text[: most_bytes // 4].rpartition("\n")[0]
+    tail = text[len(text) - most_bytes * 3 // 4 :].partition("\n")[2]
+    return f"{head}\n[... {size(len(text) - len(head) - len(tail))} left out ...]\n{tail}"
 
 
 def both_ends(log: str, root: Path, most_bytes: int) -> str:

@@ -16,6 +16,10 @@ def ending(summary: Summary) -> str:
     return ENDINGS.get(summary.exit_code, "failed")
 
 
+def step_name(step: StepResult) -> str:
+    return f"{step.task} (shard {step.shard})" if step.shard else step.task
+
+
 def step_counts(steps: Iterable[StepResult]) -> str:
     counts = Counter(step.status for step in steps)
     return ", ".join(f"{counts[status]} {status}" for status in get_args(StepStatus) if counts[status])
@@ -23,12 +27,25 @@ def step_counts(steps: Iterable[StepResult]) -> str:
 
 def verdict_counts(tests: Sequence[TestResult]) -> str:
     counts = Counter(test.status for test in tests)
-    cached = sum(test.cached for test in tests if test.status == "passed")
+    excused = Counter(test.status for test in tests if is_excused(test))
+    remarks = {status: f" ({count} quarantined)" for status, count in excused.items()}
+    if cached := sum(test.cached for test in tests if test.status == "passed"):
+        remarks["passed"] = f" ({cached} cached)"
     return ", ".join(
-        f"{counts[status]} {status.replace('_', ' ')}{f' ({cached} cached)' if cached and status == 'passed' else ''}"
+        f"{counts[status]} {status.replace('_', ' ')}{remarks.get(status, '')}"
         for status in get_args(TestStatus)
         if counts[status]
     )
+
+
+def is_excused(test: TestResult) -> bool:
+    """Return whether only its quarantine keeps a test from changing the exit code."""
+    return bool(test.quarantined) and test.status in (*FAILURES, "not_run")
+
+
+def where_from(test: TestResult) -> str:
+    """Say where a cached pass came from."""
+    return f"cached from {test.source or 'an earlier run'}" if test.cached else ""
 
 
 def total(summary: Summary, figure: str) -> float:
@@ -48,7 +65,7 @@ def seconds_saved(summary: Summary) -> float:
 
 def only_repeats_its_tests(step: StepResult, tests: Iterable[TestResult]) -> bool:
     """Return whether a step failed only because of failed tests, which are reported separately."""
-    return step.exit_code == 1 and any(step.task == f"run:{test.variant}" for test in tests if test.status in FAILURES)
+    return step.exit_code == 1 and any(step.task == f"run:{test.variant}" for test in tests if test.fails_the_run)
 
 
 def failed_steps(summary: Summary) -> list[StepResult]:
