@@ -10,6 +10,7 @@ from msgspec import Struct
 from doit_cross.model.errors import UsageError, did_you_mean
 
 FORMATS = ("github", "azure")
+_ARCHIVES = "build/archives"
 _MOST_GITHUB_JOBS = 256
 _LONGEST_ID = 90  # Azure takes 100 characters
 
@@ -22,13 +23,15 @@ class MatrixEntry(Struct, frozen=True):
     """Empty for a job without variants."""
     flags: tuple[str, ...]
     shards: int
+    stage: int = 1
+    needs: tuple[str, ...] = ()
+    runner: str = ""
+    archive: str = ""
+    """The name of the archive that it packs, or takes its build from."""
 
 
 def ci_matrix(entries: Sequence[MatrixEntry], format: str) -> str:
-    """Return the matrix as one line of JSON.
-
-    Each item has `id`, `name`, `job`, `variant`, `shard`, and `args` for doit.
-    """
+    """Return the matrix as one line of JSON. Every value is text, as Azure requires."""
     format = format or FORMATS[0]
     if format not in FORMATS:
         raise UsageError(f"ci_matrix has no format {format}", did_you_mean(format, FORMATS))
@@ -38,7 +41,11 @@ def ci_matrix(entries: Sequence[MatrixEntry], format: str) -> str:
             shard = f"{index}/{entry.shards}"
             is_sliced = entry.shards > 1
             name = " ".join(filter(None, (entry.job, entry.variant, shard if is_sliced else "")))
-            args = shlex.join([entry.job, *entry.flags, *([f"--shard={shard}"] if is_sliced else [])])
+            args = [entry.job, *entry.flags]
+            if entry.archive:
+                args.append(f"--archive={_ARCHIVES}/{entry.archive}")
+            if is_sliced:
+                args.append(f"--shard={shard}")
             key = _identifier(name, items)
             items[key] = {
                 "id": key,
@@ -46,7 +53,11 @@ def ci_matrix(entries: Sequence[MatrixEntry], format: str) -> str:
                 "job": entry.job,
                 "variant": entry.variant,
                 "shard": shard,
-                "args": args,
+                "args": shlex.join(args),
+                "stage": str(entry.stage),
+                "needs": ",".join(entry.needs),
+                "runner": entry.runner,
+                "archive": entry.archive,
             }
     if not items:
         raise UsageError("ci_matrix has no job to print", "add a [jobs.NAME] table to doit-cross.toml")

@@ -66,6 +66,10 @@ class JobSettings(Section, frozen=True, kw_only=True):
     """
     shards: int = 1
     """How many shards `ci_matrix` splits the job's tests into."""
+    needs: tuple[str, ...] = ()
+    """The jobs that must pass first. `ci_matrix` puts this one in a later stage; `doit JOB` does not run them."""
+    runner: str = ""
+    """The label of the CI machines that run the job, which `ci_matrix` passes on."""
 
     def __post_init__(self) -> None:
         if not self.steps or not all(step.verbs for step in self.steps):

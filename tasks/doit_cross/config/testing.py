@@ -36,6 +36,10 @@ class Test(Section, frozen=True, kw_only=True):
     """Variables to add to the test's environment."""
     timeout: float | None = None
     """The test's time limit in seconds."""
+    retries: int | None = None
+    """How many times to retry the test if it fails, in place of `run.retries`. `--retries` overrides it."""
+    quarantine: str | None = None
+    """Why the test cannot fail the run, such as a bug's number. It still runs, and is reported."""
     args: tuple[str, ...] | None = None
     """The arguments to use instead of CTest's."""
     command: tuple[str, ...] = ()
@@ -54,3 +58,5 @@ class Test(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.timeout is not None and self.timeout < 0:
             raise ValueError("timeout must be 0 or more")
+        if self.retries is not None and self.retries < 0:
+            raise ValueError("retries must be 0 or more")

@@ -119,7 +119,9 @@ def _describe(name: str) -> DeviceInfo:
     release = read_or_empty("/etc/os-release").decode(errors="replace").rpartition("\n")[0]
     image = identity(kind, system.sysname, system.machine, host_system.glibc_version(), release)
     if kind == "qemu":
-        return DeviceInfo(name=name, kind=kind, identity=image, model="qemu-user")
+        return DeviceInfo(
+            name=name, kind=kind, identity=image, model=name.replace("qemu", "qemu-user", 1).replace(":", " ", 1)
+        )
     return DeviceInfo(
         name=kind,
         kind=kind,

@@ -52,6 +52,7 @@ FLAGS = {
     "since": Flag("REF", "check_need_ci: decide from the paths changed since"),
     "print": Flag("", "check_need_ci: say true or false, and exit 0"),
     "format": Flag("NAME", "ci_matrix: github or azure; graph: text, dot or mermaid"),
+    "stage": Flag("I/N", "ci_matrix: only the jobs of stage I, in a pipeline of N stages"),
     "update": Flag("", "fetch, check_updates: move the pins"),
     "install_prefix": Flag("FOLDER", "build_wheel: also install the wheel there"),
 }
@@ -117,7 +118,7 @@ def parse_options(given: Given, folder: Path, arguments: Sequence[str] = ()) -> 
         retries=_number("retries", last("retries")) if values["retries"] else None,
         repeat=_number("repeat", last("repeat"), least=1) if values["repeat"] else 1,
         maxfail=_number("maxfail", last("maxfail")) if values["maxfail"] else 0,
-        shard=_shard(last("shard")) if values["shard"] else None,
+        shard=_part("shard", last("shard")) if values["shard"] else None,
         timings=resolve(folder, last("timings")) if values["timings"] else None,
         list_tests=bool(values["list"]),
         packages=resolve(folder, last("packages")) if values["packages"] else None,
@@ -133,6 +134,7 @@ def parse_options(given: Given, folder: Path, arguments: Sequence[str] = ()) -> 
         since=last("since"),
         print_answer=bool(values["print"]),
         format=last("format"),
+        stage=_part("stage", last("stage")) if values["stage"] else None,
         update=bool(values["update"]),
         install_prefix=prefix,
     )
@@ -153,10 +155,10 @@ def _number(name: str, text: str, least: int = 0) -> int:
     return int(text)
 
 
-def _shard(text: str) -> tuple[int, int]:
+def _part(name: str, text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise UsageError(f"--shard cannot be {text}", "write --shard=I/N, with I from 1 to N")
+        raise UsageError(f"--{name} cannot be {text}", f"write --{name}=I/N, with I from 1 to N")
     return int(match[1]), int(match[2])
 
 

@@ -104,6 +104,11 @@ class SuiteDevices:
                 raise self._devices
             return self._devices
 
+    def model_of(self, name: str) -> str:
+        """Return the model of a device that has been opened, or else an empty string."""
+        opened = self._devices if isinstance(self._devices, list) else []
+        return next((each.info.model for each in opened if each.info.name == name), "")
+
     def forget_absence(self) -> None:
         """Search again next time, as a device may have been attached since. An emulator that failed is not retried."""
         with self._opening:

@@ -58,7 +58,7 @@ class EarlyStarter:
             if test_list is None or test_list.listing.pre_test:
                 return
             by_target = defaultdict(list)
-            for group in selected_groups(test_list, self._run.suite, self._run.session.options.shard):
+            for group in selected_groups(test_list, self._run.suite, self._run.session.options):
                 if len(group.tests) == 1 and not group.tests[0].disabled and not group.tests[0].is_script:
                     by_target[test_list.target_of.get(group.tests[0].argv[0])].append(group)
             cache = ResultCache(self._run.session, test_list)

@@ -51,7 +51,6 @@ class GroupJob(Job):
         self.on_footprint: OnFootprint = self._keep_footprint
         self.inputs_seen: dict[str, str] | None = {}
         """The state of the files that its tests asked for, or None if one changed under them."""
-        self._retries = settings.run.retries if options.retries is None else options.retries
         self._repeat, self._maxfail = (options.repeat, options.maxfail) if is_of_tests else (1, 0)
         self._suite, self._session, self._on_outcome, self._server = suite, cache.session, on_outcome, server
         self._outcomes: dict[str, Outcome] = {}
@@ -70,7 +69,7 @@ class GroupJob(Job):
 
     def new_run(self, device: Device) -> GroupRun:
         run = GroupRun(self.cache, self._suite, self.group, device, self._server, self.lookup.upstream)
-        run.meter, run.retries, run.on_footprint = self.meter, self._retries, self.on_footprint
+        run.meter, run.on_footprint = self.meter, self.on_footprint
         run.can_move = len(self.devices) > 1
         earlier = (each.result for outcomes in self._runs for each in outcomes.values())
         run.failed_before = {result.name for result in earlier if result.status != "passed"}

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import os
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -25,7 +24,7 @@ from doit_cross.executor.results import results_archive
 from doit_cross.executor.verdict import Verdict
 from doit_cross.executor.watch import JournalServer, OnFootprint, TestWatch
 from doit_cross.model.errors import Cancelled, CrossError, DeviceLost, Failed, NotGiven, Unavailable
-from doit_cross.model.results import DEVICE_LOG, FAILURES, TestResult
+from doit_cross.model.results import DEVICE_LOG, FAILURES, FailedAttempt, TestResult
 from doit_cross.state.leftovers import NO_TEST, Leftovers
 from doit_cross.system.files import display_path, is_within
 from doit_cross.system.secrets import redact
@@ -45,7 +44,6 @@ class GroupRun:
     ) -> None:
         """`upstream` has the fingerprints of the cached passes that these tests follow."""
         self.meter = Meter()
-        self.retries = 0
         self.can_move = False
         """Whether another device could take the group, if this one cannot run a script's program."""
         self.failed_before: set[str] = set()
@@ -86,7 +84,7 @@ class GroupRun:
             return self.give_up(test, error)
         log = log_path(self._session, self._suite.build, self._device.info.name, test.name)
         try:
-            last, attempts, caveat = self._attempts(ready, log)
+            last, earlier, caveat = self._attempts(ready, log)
         except (DeviceLost, Cancelled):
             raise
         except CrossError as error:
@@ -101,11 +99,13 @@ class GroupRun:
         dest = log_path(self._session, self._suite.build, device, test.name)
         if log_suffix and last.verdict.status != "passed":
             dest = dest.with_suffix(f"{log_suffix}.log")
+        *logs, last_log = (display_path(each, self._session.root) for each in _move_logs(log, dest, len(earlier)))
         result = replace(
             self._result(ready, last, device),
-            attempts=attempts,
+            attempts=len(earlier) + 1,
+            earlier_attempts=tuple(replace(each, log=path) for each, path in zip(earlier, logs, strict=True)),
             reason=str(reason),
-            log=display_path(_move_logs(log, dest, attempts), self._session.root),
+            log=last_log,
         )
         if test.is_script and not last.host_only:
             entries |= self._cache.launcher_entries(test, self._device.info)
@@ -152,23 +152,31 @@ class GroupRun:
         now = self._collector if place.sandbox or self._server else InputCollector(self._context, hides=False)
         return Staged(inputs, place, self._device, now, self.meter, self._asked_last_time(test))
 
-    def _attempts(self, staged: Staged, log: Path) -> tuple[Attempt, int, str]:
-        """Return the last attempt, their number, and its caveat. The earlier logs stay beside the last one."""
-        for number in itertools.count(1):
+    def _retries(self, test: TestSpec) -> int:
+        if self._session.options.retries is not None:
+            return self._session.options.retries
+        return self._suite.build.settings.run.retries if test.retries is None else test.retries
+
+    def _attempts(self, staged: Staged, log: Path) -> tuple[Attempt, list[FailedAttempt], str]:
+        """Return the last attempt, the earlier ones, and its caveat. The earlier logs stay beside the last one."""
+        earlier: list[FailedAttempt] = []
+        while True:
             began = time.monotonic()
             last, caveat = self._attempt(staged, log)
-            if last.verdict.status in ("passed", "skipped") or number > self.retries:
+            if last.verdict.status in ("passed", "skipped") or len(earlier) >= self._retries(staged.inputs.test):
                 break
-            log.replace(log.with_suffix(f".attempt{number}.log"))
+            message, seconds = redact(last.verdict.message), round(last.end.seconds, 3)
+            earlier.append(FailedAttempt(status=last.verdict.status, message=message, seconds=seconds))
+            log.replace(log.with_suffix(f".attempt{len(earlier)}.log"))
         remote = remote_of(self._device) if last.verdict.status in FAILURES else None
         device_log = without_dump(remote.log_since(began), last.end.crash_log) if remote else ""
         if parts := [part for part in (last.end.crash_log, device_log and f"{DEVICE_LOG}\n{device_log}") if part]:
             with log.open("a", errors="replace") as file:
                 file.writelines(f"\n{redact(part)}\n" for part in parts)
-        if last.verdict.status == "passed" and number > 1:
-            flaky = last.verdict._replace(status="flaky", message=f"it passed only at attempt {number}")
+        if last.verdict.status == "passed" and earlier:
+            flaky = last.verdict._replace(status="flaky", message=f"it passed only at attempt {len(earlier) + 1}")
             last = replace(last, verdict=flaky)
-        return last, number, caveat
+        return last, earlier, caveat
 
     def _attempt(self, staged: Staged, log: Path) -> tuple[Attempt, str]:
         test = staged.inputs.test
@@ -297,10 +305,11 @@ class GroupRun:
         return Reason("follows_uncached", before[0]) if before else None
 
 
-def _move_logs(log: Path, dest: Path, attempts: int) -> Path:
-    if dest == log:
-        return log
-    dest.parent.mkdir(parents=True, exist_ok=True)
-    for suffix in (f".attempt{number}.log" for number in range(1, attempts)):
-        log.with_suffix(suffix).replace(dest.with_suffix(suffix))
-    return log.replace(dest)
+def _move_logs(log: Path, dest: Path, earlier: int) -> list[Path]:
+    """Move the logs of all attempts, and return their new paths in order."""
+    suffixes = [*(f".attempt{number + 1}.log" for number in range(earlier)), ".log"]
+    if dest != log:
+        dest.parent.mkdir(parents=True, exist_ok=True)
+        for suffix in suffixes:
+            log.with_suffix(suffix).replace(dest.with_suffix(suffix))
+    return [dest.with_suffix(suffix) for suffix in suffixes]

@@ -87,6 +87,7 @@ class SuiteRun:
         self._turn: Turn | None = None
         self._shown: dict[str, TestResult] = {}
         self._brought: set[str] = set()
+        self._quarantined: dict[str, str] = {}
         self._lock = threading.Lock()
 
     @property
@@ -104,7 +105,7 @@ class SuiteRun:
         return TestList(build, codemodel, listing)
 
     def select(self, test_list: TestList) -> list[TestGroup]:
-        self.groups = selected_groups(test_list, self.suite, self.session.options.shard)
+        self.groups = selected_groups(test_list, self.suite, self.session.options)
         generated = generated_files(self.session.store, self.suite.build.name)
         test_list.note_selection([group.tests for group in self.groups], self.targets, generated)
         return self.groups
@@ -123,6 +124,7 @@ class SuiteRun:
         """Report the valid cached passes, and start the other tests."""
         self.is_started, self.listed = True, test_list
         self._brought = {name for group in groups for name in group.brought}
+        self._quarantined = {test.name: test.quarantine for group in groups for test in group.tests}
         cache = ResultCache(self.session, test_list)
         early = self._sound_early_jobs(cache, groups)
         for test in (group.tests[0] for group in groups if group.tests[0].disabled):
@@ -252,6 +254,10 @@ class SuiteRun:
             self.report(not_run(self.suite, test.name, error))
 
     def report(self, outcome: Outcome) -> None:
+        result = outcome.result
+        model = result.model or self.devices.model_of(result.device)
+        quarantined = self._quarantined.get(result.name, "")
+        outcome = outcome._replace(result=replace(result, model=model, quarantined=quarantined))
         with self._lock:
             if outcome.result.name not in self.outcomes:
                 self.outcomes[outcome.result.name] = outcome

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from doit_cross.model.console import Console
 from doit_cross.model.options import Options
-from doit_cross.model.results import FAILURES, TestResult
+from doit_cross.model.results import TestResult
 from doit_cross.state.digests import Digests
 from doit_cross.state.machine import ThisMachine
 from doit_cross.state.signature import Signature
@@ -60,14 +60,14 @@ class Session:
         """Report a test's final verdict."""
         with self._counting:
             self.tests.append(result)
-            self.failures += result.status in FAILURES
+            self.failures += result.fails_the_run
         self.console.test_ended(result)
 
     def drop_test(self, result: TestResult) -> None:
         """Take back a verdict, because the test must run again."""
         with self._counting:
             self.tests.remove(result)
-            self.failures -= result.status in FAILURES
+            self.failures -= result.fails_the_run
 
     def note_once(self, text: str) -> None:
         with self._counting:

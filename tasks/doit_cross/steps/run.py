@@ -10,11 +10,10 @@ from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.config.resolved import Suite
 from doit_cross.executor.cache.pass_store import Reason, forget_passes
 from doit_cross.executor.discovery.groups import TestGroup
-from doit_cross.executor.discovery.selection import selected_groups, unknown_sections
+from doit_cross.executor.discovery.selection import in_all_shards, selected_groups, unknown_sections
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.suite import SuiteRun, SuiteRuns, known_test_list
 from doit_cross.model.errors import Cancelled, CrossError, Failed, Unavailable
-from doit_cross.model.results import FAILURES
 from doit_cross.reports.text import counted
 from doit_cross.state.signature import Signature, summarize
 from doit_cross.state.step_context import StepContext
@@ -57,6 +56,8 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
         run = self._run(context)
         if not run.is_started:
             run.start_selected(run.test_list())
+        if run.listed and context.session.options.shard:
+            context.result.all_shards = {self.suite.build.name: sorted(in_all_shards(run.listed, self.suite))}
         if run.reasons:
             self._follow(context, run)
         check_cancelled()
@@ -86,7 +87,7 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
         )
         if codemodel is None or listing is None:
             return []
-        return selected_groups(TestList(build, codemodel, listing), self.suite, context.session.options.shard)
+        return selected_groups(TestList(build, codemodel, listing), self.suite, context.session.options)
 
     def _follow(self, context: StepContext, run: SuiteRun) -> None:
         reasons = run.reasons
@@ -103,8 +104,8 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
     def _raise_failures(self, context: StepContext, run: SuiteRun) -> None:
         """Raise the error with the highest exit code, if any test failed or could not run."""
         outcomes = list(run.outcomes.values())
-        failed = [result.name for result, _ in outcomes if result.status in FAILURES]
-        errors = [error for _, error in outcomes if error]
+        failed = [result.name for result, _ in outcomes if result.fails_the_run]
+        errors = [error for result, error in outcomes if error and not result.quarantined]
         if failed:
             errors.insert(0, Failed(f"{len(failed)} of {len(outcomes)} tests failed: {summarize(failed)}"))
         if errors:

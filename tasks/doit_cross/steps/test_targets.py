@@ -37,7 +37,7 @@ def programs_needed(context: StepContext, suite: Suite) -> list[str]:
         reject_unmatched(test_list, unmatched, may_be_targets=True)
     if unmatched or not all(each.names and not any(map(is_glob, each.names)) for each in suite.selections):
         targets += test_list.discovering
-    for name in sorted(in_shard(test_list, with_fixtures(test_list.tests, names), context.session.options.shard)):
+    for name in sorted(in_shard(test_list, with_fixtures(test_list.tests, names), context.session.options)):
         targets += test_list.targets_behind(test_list.tests[name])
     return list(dict.fromkeys(targets))
 
@@ -49,7 +49,8 @@ def starting_tests_early(context: StepContext, suites: Sequence[Suite]) -> Itera
     from doit_cross.executor.suite import SuiteRuns
 
     runs = context.session.service(SuiteRuns)
-    starters = [EarlyStarter(runs.of(suite)) for suite in suites if not all(map(is_this_host, suite.devices))]
+    remote = [suite for suite in suites if not all(map(is_this_host, suite.devices))]
+    starters = [] if context.session.options.list_tests else [EarlyStarter(runs.of(suite)) for suite in remote]
 
     def linked(target: str) -> None:
         for starter in starters:

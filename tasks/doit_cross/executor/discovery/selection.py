@@ -1,7 +1,5 @@
 """Selecting the tests of a build that a run asks for."""
 
-import hashlib
-import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -10,10 +8,11 @@ from msgspec.structs import replace
 
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.executor.discovery.groups import TestGroup, components, groups_of, with_fixtures
+from doit_cross.executor.discovery.shards import by_name, by_time
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList, is_glob, matches
 from doit_cross.model.errors import UsageError, did_you_mean
-from doit_cross.model.options import Selection
+from doit_cross.model.options import Options, Selection
 from doit_cross.system.files import display_path, resolve
 from doit_cross.system.text_files import read_list
 
@@ -22,7 +21,7 @@ class MissingListFile(UsageError):
     """The file that is to name the tests does not exist, or not yet."""
 
 
-def selected_groups(test_list: TestList, suite: Suite, shard: tuple[int, int] | None) -> list[TestGroup]:
+def selected_groups(test_list: TestList, suite: Suite, options: Options) -> list[TestGroup]:
     """Return the groups to run. Raise UsageError for an unmatched name or an empty selection; a shard may be empty."""
     names, unmatched = match_selection(test_list, suite)
     reject_unmatched(test_list, unmatched)
@@ -30,7 +29,7 @@ def selected_groups(test_list: TestList, suite: Suite, shard: tuple[int, int] | 
         raise _nothing_selected(test_list)
     _check_evidence(test_list)
     groups = groups_of(
-        with_arguments(test_list, names, suite), in_shard(test_list, with_fixtures(test_list.tests, names), shard)
+        with_arguments(test_list, names, suite), in_shard(test_list, with_fixtures(test_list.tests, names), options)
     )
     return [replace(group, brought=frozenset(group.dependencies.keys() - names)) for group in groups]
 
@@ -72,18 +71,23 @@ def _test_or_target(name: str, tests: Collection[str], targets: Collection[str])
     return f"did you mean {' or '.join(dict.fromkeys([*misspelt, *parts]))}?"
 
 
-def in_shard(test_list: TestList, names: set[str], shard: tuple[int, int] | None) -> set[str]:
-    """Return the names in this shard, by a hash of the name. Tests in one group all use the smallest of their names."""
-    if shard is None:
+def in_all_shards(test_list: TestList, suite: Suite) -> set[str]:
+    """Return the selected tests and their fixtures, whichever shard they are in."""
+    return with_fixtures(test_list.tests, match_selection(test_list, suite)[0])
+
+
+def in_shard(test_list: TestList, names: set[str], options: Options) -> set[str]:
+    """Return the names in this run's shard. Tests that would share a group stay together."""
+    if options.shard is None:
         return names
-    index, total = shard
-
-    def number(name: str) -> int:
-        return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:8]) % total + 1
-
-    return {
-        name for component in components(test_list.tests) if number(min(component)) == index for name in component
-    } & names
+    index, total = options.shard
+    groups = components(test_list.tests)
+    if options.timings:
+        selected = [sorted(names.intersection(group)) for group in groups if not names.isdisjoint(group)]
+        numbers = zip(selected, by_time(selected, total, options.timings, test_list.build.name), strict=True)
+    else:
+        numbers = zip(groups, (by_name(min(group), total) for group in groups), strict=True)
+    return {name for group, number in numbers if number == index for name in group} & names
 
 
 def _check_evidence(test_list: TestList) -> None:

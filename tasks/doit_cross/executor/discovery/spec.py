@@ -39,6 +39,8 @@ class TestSpec(Struct, frozen=True, kw_only=True):
     rules: PassCriteria = PassCriteria()
     disabled: bool = False
     labels: tuple[str, ...] = ()
+    retries: int | None = None
+    quarantine: str = ""
 
     depends: tuple[str, ...] = ()
     """Tests that go first, if they run at all."""

@@ -214,6 +214,8 @@ class TestList:
             env={**test.env, **section.env},
             env_changes=tuple(each for each in test.env_changes if each.partition("=")[0] not in section.env),
             rules=test.rules if section.timeout is None else replace(test.rules, timeout=section.timeout or None),
+            retries=test.retries if section.retries is None else section.retries,
+            quarantine=test.quarantine if section.quarantine is None else section.quarantine,
             after=(*test.after, *section.after),
             cpu_features=(*test.cpu_features, *section.cpu_features),
             data=data,
