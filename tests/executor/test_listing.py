@@ -133,6 +133,17 @@ def discovering(tmp_path, defines):
     return Checkout(tmp_path / "p", files)
 
 
+def test_any_discovery_runs_on_the_device_after_the_link_and_before_the_tests(tmp_path, phone):
+    checkout = discovering(tmp_path, 'AFTER_LINK = "60", SECONDS = "60", WRAPPER = "env"')
+    absent = checkout.doit("build_arm", "--arm_os=android", "--device=adb:absent", code=2)
+    assert "the project runs cases while it builds" in absent.output
+    words = ("test_arm", "--arm_os=android", f"--device={phone.spec}")
+    assert checkout.doit(*words, "-P", "process", "-n2").verdicts == {"linked.adds": "passed", "asked.adds": "passed"}
+    assert checkout.doit(*words).ran == set()
+    checkout.write({"names.txt": "sums"})
+    assert set(checkout.doit(*words).tests) == {"linked.sums", "asked.sums"}
+
+
 def test_discovery_before_the_tests_needs_no_device_to_build_and_gets_time_to_reach_one(tmp_path, phone):
     checkout = discovering(tmp_path, 'SECONDS = "0.001"')
     checkout.doit("build_single", "--arm_os=android", "--device=adb:absent", "--test_name=asked.adds")

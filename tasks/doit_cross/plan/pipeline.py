@@ -245,6 +245,7 @@ class Pipeline:
             named=tuple(named),
             suites=tuple(self.suites),
             variants=variants,
+            devices=self.suites[0].devices if self.suites else self._devices(self.requests[0]),
         )
 
     def _add_tests(self, graph: Graph, compiled: str, targets: tuple[str, ...]) -> None:

@@ -16,6 +16,7 @@ from doit_cross.cmake.content_tracker import BuildCommands, ContentTracker, forg
 from doit_cross.cmake.folder import link_compile_commands
 from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.resolved import Build, Suite
+from doit_cross.executor.discovery.tool_launcher import ToolLauncher
 from doit_cross.model.command import Command
 from doit_cross.model.errors import CrossError, Failed, UsageError, did_you_mean
 from doit_cross.observe.inputs import CONTENT
@@ -44,6 +45,13 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
     """The tests that will run. Their programs are built even if `targets` leaves them out."""
     variants: int = 1
     """How many builds share the job limit."""
+    devices: tuple[str, ...] = ()
+    """Where the target programs run that the build starts, if it has no emulator."""
+
+    @property
+    def in_main_process(self) -> bool:  # type: ignore[override]
+        """Whether the build may need a device, as only the main process has the connections."""
+        return self.build.variant.os == "android"
 
     def describe(self) -> str:
         return f"compile {', '.join(self.targets) or 'the named tests'}"
@@ -119,14 +127,23 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         return not tracker.writes_sources()
 
     def _build(self, context: StepContext, codemodel: CodeModel, tracker: ContentTracker, *, is_shared: bool) -> None:
+        programs = ToolLauncher(context.session, Suite(build=self.build, devices=self.devices))
+        run_pass = functools.partial(self._run_pass, context, codemodel, tracker, programs, is_shared=is_shared)
         for number in range(_MAX_PASSES):
-            if self._run_pass(context, codemodel, tracker, is_first=number == 0, is_shared=is_shared):
+            if programs.patiently(functools.partial(run_pass, is_first=number == 0)):
                 return
         remedy = "declare what the project's custom commands write, as OUTPUT or BYPRODUCTS"
         raise Failed(f"the build still changes its own inputs after {_MAX_PASSES} passes", remedy)
 
     def _run_pass(
-        self, context: StepContext, codemodel: CodeModel, tracker: ContentTracker, *, is_first: bool, is_shared: bool
+        self,
+        context: StepContext,
+        codemodel: CodeModel,
+        tracker: ContentTracker,
+        programs: ToolLauncher,
+        *,
+        is_first: bool,
+        is_shared: bool,
     ) -> bool:
         """Run the build tool if it has anything to do. Return whether the build is complete."""
         changes = tracker.changes(is_first_pass=is_first)
@@ -139,8 +156,11 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         may_stay_fresh = bool(tracker.snapshot.always_run and not expected)
 
         def make(targets: Sequence[str], launcher: Command, on_line: Callable[[str], None] | None = None) -> None:
-            with context.session.service(JobSlots).take(self.variants if is_shared else 1) as jobs:
-                context.execute(self._command(context, targets, jobs), on_line, launcher=launcher)
+            with (
+                context.session.service(JobSlots).take(self.variants if is_shared else 1) as jobs,
+                programs.serving_build(launcher) as served,
+            ):
+                context.execute(self._command(context, targets, jobs), on_line, launcher=served)
 
         def first(launcher: Command, targets: set[str]) -> None:
             self._empty_publish_folder(context)
