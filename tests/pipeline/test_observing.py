@@ -254,7 +254,7 @@ def test_a_link_into_proc_counts_only_by_where_it_leads(tmp_path):
 
 
 @BOTH_GENERATORS
-def test_without_a_host_compiler_nothing_is_cached_and_doctor_says_why(tmp_path, generator):
+def test_without_a_host_compiler_no_command_is_cached_and_doctor_says_why(tmp_path, generator):
     lists = rule("sh ../../run.sh") + "execute_process(COMMAND cp ${CMAKE_SOURCE_DIR}/in.txt ${CMAKE_BINARY_DIR}/copy)"
     toml = '[gen_code.x]\ncommand = ["sh", "-c", "cp in.txt made.txt"]\noutputs = "made.txt"'
     files = {"in.txt": "1", "run.sh": "cat ../../in.txt ../../made.txt copy >out.txt; : >side$(cat copy)"}
@@ -263,7 +263,7 @@ def test_without_a_host_compiler_nothing_is_cached_and_doctor_says_why(tmp_path,
     project.doit("build")
     project.edit("in.txt", "1", "2", keep_mtime=True)
     reasons = [step["reason"] for step in project.doit("build").steps.values()]
-    assert len(reasons) == 3 and all("not cached: there is no C compiler for this host" in each for each in reasons)
+    assert ["not cached: there is no C compiler for this host" in each for each in reasons] == [True, False, True]
     assert (project.root / "build/host/out.txt").read_text() == "222"
     assert [path.name for path in project.root.glob("build/host/side*")] == ["side2"]
     assert "no C compiler for this host, so nothing can watch" in project.doit("doctor", code=None).output

@@ -45,6 +45,8 @@ class Snapshot(Struct, kw_only=True):
     """After a failure, the inputs of the commands that wrote no output, for `--watch`."""
     branches: list[Branch] = []
     """The git branches that the rules' clones follow."""
+    is_unwatched: bool = False
+    """Whether it was built on a host where nothing could be watched."""
 
 
 class LastRun(Struct, array_like=True, gc=False):

@@ -2,9 +2,12 @@
 
 import os
 import re
+from collections.abc import Collection
 
+from doit_cross.cmake import unwatched
 from doit_cross.cmake.branches import Branch, clones_in, followed_in
 from doit_cross.cmake.build_graph import JobMatcher, LastRun, Snapshot
+from doit_cross.cmake.codemodel import require_codemodel
 from doit_cross.cmake.rule_cleaner import RuleCleaner
 from doit_cross.cmake.rules import Rule
 from doit_cross.observe.inputs import (
@@ -20,7 +23,7 @@ from doit_cross.observe.inputs import (
 from doit_cross.observe.logs import LogReader, ObservedJob
 from doit_cross.observe.watcher import Watcher
 from doit_cross.state.digests import ABSENT
-from doit_cross.system.files import display_path
+from doit_cross.system.files import changed_since, display_path
 
 _SEARCH_PATH = VARIABLE + "PATH"
 _NETWORK_SETTINGS = re.compile(
@@ -47,10 +50,15 @@ class BuildRecorder:
         """For each clone that was made or fetched into, the rule that did it."""
         self.needs_another_pass = False
 
-    def record(self, before: Snapshot, changed_outputs: set[str], began: int, *, has_passed: bool) -> Snapshot:
-        """Record each rule that ran, and return the new snapshot."""
+    def record(
+        self, before: Snapshot, changed_outputs: set[str], began: int, built: Collection[str], *, has_passed: bool
+    ) -> Snapshot:
+        """Record each rule that ran, and return the new snapshot. `built` are the targets that were built whole."""
         graph = self._graph
-        strays = self._record_jobs(before, changed_outputs, began)
+        if self._watcher.problem:
+            strays = self._record_unwatched(before, changed_outputs, began, built)
+        else:
+            strays = self._record_jobs(before, changed_outputs, began).union(before.strays)
         without_output = sorted(name for name in self.ran if not all(map(os.path.lexists, graph.rules[name].outputs)))
         if has_passed:
             graph.forced -= self.ran
@@ -73,9 +81,10 @@ class BuildRecorder:
             guarded=self._cleaner.guarded(),
             uncached=self._uncached,
             always_run=without_output if has_passed else [],
-            strays=sorted(strays.union(before.strays)),
+            strays=sorted(strays),
             failed_inputs={} if has_passed else self._reader.states(self._without_rule, began),
             branches=self._branches(before.branches),
+            is_unwatched=bool(self._watcher.problem),
         )
 
     def _branches(self, before: list[Branch]) -> list[Branch]:
@@ -87,7 +96,7 @@ class BuildRecorder:
         """Record the rules that ran and the files that they made. Return the files whose maker is unknown."""
         matcher, created, updated = JobMatcher(self._graph), set[str](), set[str]()
         for job in self._reader.jobs():
-            if not (rules := matcher.rules_of(job)):
+            if not (rules := [rule for rule in matcher.rules_of(job) if not _is_served(rule, job)]):
                 self._without_rule |= job.inputs
             # lld opens its old output, to have it freed in the background.
             self._reader.count_as_created(job, (path for rule in rules if not rule.is_custom for path in rule.outputs))
@@ -95,12 +104,55 @@ class BuildRecorder:
             updated |= job.updated
             for rule in rules:
                 self._record_rule(rule, job, matcher)
+        if not self._watcher.incomplete:
+            served = self._compiles_by_others(began)
+            self._record_declared(served, matcher)
+            created.update(path for rule in served for path in rule.outputs)
         unseen = self._record_unseen(changed_outputs, before)
         strays = self._inventory.written_since(began) - self._reader.touched if self._uncached else set()
         created.update(unseen, strays)
         self._inventory.add(created, updated)
         strays.difference_update(self._graph.producers() if strays else ())
         return {path for path in strays if not self._inventory.is_bookkeeping(path)}
+
+    def _compiles_by_others(self, began: int) -> list[Rule]:
+        """Return the compiles whose objects are new, though their own jobs were not seen to make them."""
+        graph = self._graph
+        others = (rule for name, rule in graph.rules.items() if rule.is_compile and name not in self.ran)
+        others = (rule for rule in others if rule.name not in graph.runs or rule.outputs[0] not in self._reader.touched)
+        return [rule for rule in others if changed_since(rule.outputs[0], began)]
+
+    def _record_unwatched(
+        self, before: Snapshot, changed_outputs: set[str], began: int, built: Collection[str]
+    ) -> set[str]:
+        """Record a pass on a host where nothing can be watched. Return the files to remove before the next build."""
+        graph, inventory = self._graph, self._inventory
+        written = changed_outputs | {path for path in before.outputs if changed_since(path, began)}
+        ran = {name: rule for name, rule in graph.rules.items() if not written.isdisjoint(rule.outputs)}
+        ran |= {rule.name: rule for rule in unwatched.due_without_output(graph, built)}
+        self._record_declared(ran.values(), JobMatcher(graph))
+        for name, rule in ran.items():
+            if unwatched.is_repeated(rule) and all(map(os.path.lexists, rule.outputs)):  # else it always runs
+                self._uncached[name] = self._watcher.problem
+        self._uncached = {name: why for name, why in before.uncached.items() if name in graph.runs} | self._uncached
+        new = {path for path in inventory.written_since(began) if not self._cleaner.configured.owns(path)}
+        inventory.add(new.union(path for rule in ran.values() for path in changed_outputs.intersection(rule.outputs)))
+        undeclared = {path for path in new.difference(graph.producers()) if not inventory.is_bookkeeping(path)}
+        return unwatched.may_be_removed(graph, undeclared.union(before.strays), self._states.root)
+
+    def _record_declared(self, rules: Collection[Rule], matcher: JobMatcher) -> None:
+        """Record rules that ran unseen, by what the build tool knows of them."""
+        if not rules:
+            return
+        build = self._cleaner.build
+        codemodel = require_codemodel(self._states.session.store, build.name)
+        for rule, job in unwatched.declared_jobs(build, codemodel, self._graph, self._reader.names, rules):
+            self._record_rule(rule, job or ObservedJob(), matcher)
+            self._reader.touched.update(rule.outputs)
+            if job is None and self._watcher.problem:
+                self._graph.runs[rule.name].is_remote = True  # only the build tool can tell whether it is stale
+            elif job is None:
+                self._uncached[rule.name] = "it was compiled unseen, and its compiler listed no headers"
 
     def _record_rule(self, rule: Rule, job: ObservedJob, matcher: JobMatcher) -> None:
         inventory, root = self._inventory, self._states.root
@@ -133,6 +185,8 @@ class BuildRecorder:
                 self._cloners[clone] = rule.name
         if job.unwatched:
             self._uncached[rule.name] = job.unwatched
+        elif rule.is_custom and job.connected and job.ran_sccache:
+            self._uncached[rule.name] = "sccache's server compiles for it, and cannot be watched"
 
     def _record_unseen(self, changed_outputs: set[str], before: Snapshot) -> set[str]:
         """Record the rules whose outputs changed though no log shows it, and return those outputs."""
@@ -186,3 +240,8 @@ class BuildRecorder:
             return self._inventory.is_in_own_folder(path) or path in places or os.path.realpath(path) in places
 
         return {key for key in keys if key[0] == MODIFIED or (key[0] in PATH_KINDS and is_touched(key))}
+
+
+def _is_served(rule: Rule, job: ObservedJob) -> bool:
+    """Return whether a compile's log may lack its own work, or hold that of others, because of a server."""
+    return rule.is_compile and (rule.outputs[0] not in job.written or bool(job.bound) or job.ran_sccache)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from doit_cross.cmake.branches import Branch, Servers, clones_in, followed_in
 from doit_cross.cmake.build_tools import build_tool
+from doit_cross.cmake.configure_trace import tracing
 from doit_cross.cmake.configured import (
     KIND,
     ConfigureRecord,
@@ -22,7 +23,7 @@ from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
 from doit_cross.observe.inputs import CONTENT, EXISTENCE, LISTING, PATH_KINDS
 from doit_cross.observe.logs import LogReader, ObservedJob
-from doit_cross.observe.watcher import Watcher
+from doit_cross.observe.watcher import HostTools, Watcher
 from doit_cross.state.ownership import report_left_files
 from doit_cross.state.session import Session
 from doit_cross.state.store import file_name
@@ -85,9 +86,12 @@ class ConfigureRun:
         with session.digests.keeping_mtimes(path for path in old if not os.path.isdir(path)):
             inventory.remove([*old, cache], binaries=[] if inventory.is_ours else [cache])
             with inventory.guarded(generated), self._watcher.watching(self._env, jobs_below="cmake*") as launcher:
+                if self._watcher.problem:
+                    session.note_once(f"{self._watcher.problem}, so the build is judged by what it declares")
                 began = time.time_ns()
                 try:
-                    configure(Command((), env=launcher.env))
+                    with tracing(self._watcher, self._build, inventory) as words:
+                        configure(Command(words, env=launcher.env))
                 finally:
                     self._record(began)
         gone = (path for path in before.sources.keys() - self._before.sources.keys() if path not in self._looked_at)
@@ -100,6 +104,7 @@ class ConfigureRun:
         jobs = list(reader.jobs())
         whole = _joined(jobs)
         record = ConfigureRecord(unwatched=whole.unwatched or self._watcher.incomplete)
+        record.is_traced = bool(session.service(HostTools).problem)
         if record.unwatched and began:
             whole.created |= inventory.written_since(began)
         self._looked_at = {states.path(key) for key in whole.inputs if key[0] in PATH_KINDS} | reader.touched

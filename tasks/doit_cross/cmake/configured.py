@@ -10,6 +10,7 @@ from doit_cross.cmake.installed import installed_paths, is_installed
 from doit_cross.cmake.inventory import Inventory, is_hidden_from_listings
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import InputStates
+from doit_cross.observe.watcher import HostTools
 from doit_cross.state.session import Session
 from doit_cross.state.signature import differences
 from doit_cross.system.files import display_path, is_within
@@ -24,6 +25,8 @@ class ConfigureRecord(Struct, kw_only=True):
     """The state of each input, by its key. See `observe/inputs.py`."""
     unwatched: str = ""
     """Why the inputs are not all known."""
+    is_traced: bool = False
+    """Whether they come from CMake's own trace, because nothing could be watched on this host."""
     outputs: dict[str, str] = {}
     """The files that CMake wrote in the build folder, with their digests."""
     sources: dict[str, str] = {}
@@ -45,6 +48,8 @@ class ConfigureRecord(Struct, kw_only=True):
         """Return the reasons why configuring now might give another result."""
         if self.unwatched:
             return [f"it is not cached: {self.unwatched}"]
+        if self.is_traced and not session.service(HostTools).problem:
+            return ["it was configured unwatched"]
         now = session.digests.of_all(self.outputs)
         damaged = [path for path in now if now[path] != self.outputs[path]]
         reasons = configure_states(session, build, env).changes(self.download_inputs | self.inputs)

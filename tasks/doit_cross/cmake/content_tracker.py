@@ -21,12 +21,13 @@ from doit_cross.cmake.codemodel import GENERATED, require_codemodel
 from doit_cross.cmake.inventory import Inventory, is_hidden_from_listings
 from doit_cross.cmake.rule_cleaner import RuleCleaner
 from doit_cross.cmake.source_outputs import SourceOutputs
+from doit_cross.cmake.unwatched import Repeats
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed
 from doit_cross.observe.inputs import CHANGED_IN_USE, CONTENT, InputStates
 from doit_cross.observe.logs import LogReader
-from doit_cross.observe.watcher import Watcher
+from doit_cross.observe.watcher import HostTools, Watcher
 from doit_cross.state.digests import ABSENT, StatKey, stat_key
 from doit_cross.state.ownership import report_left_files
 from doit_cross.state.session import Session
@@ -52,6 +53,10 @@ class BuildCommands(NamedTuple):
 
     alone: Callable[[Command], None] | None
     """Runs only the targets that always run. None where that cannot be enough."""
+    ahead: Callable[[Command, list[str]], None]
+    """Builds these goals of the build tool's."""
+    wanted: Callable[[], set[str]]
+    """Returns the targets that the run needs, with all that they depend on."""
     first: Callable[[Command, set[str]], None]
     """Builds those of the given targets that the run needs. They remake files that compiles read."""
     rest: Callable[[Command], Iterable[list[str]]]
@@ -111,6 +116,8 @@ class ContentTracker:
             return ["it has not been built"]
         if self._watcher.folder.exists():
             return ["the last build was cut short"]
+        if self._can_be_watched_now():
+            return ["it was built unwatched"]
         stored = self.sources.displaced(snapshot).keys()  # these are put back before a build
         inputs = {key: state for key, state in snapshot.inputs.items() if self._states.path(key) not in stored}
         now = self._session.digests.of_all(snapshot.outputs.keys() - stored)
@@ -136,12 +143,13 @@ class ContentTracker:
         """
         began, built = time.time_ns(), list[str]()
         with contextlib.ExitStack() as same_text:
-            cleaner = None
+            cleaner, repeats = None, self._repeats(commands) if has_changes and is_first else None
+            restore_times = self._session.digests.mtime_keeper(self._remade_by(repeats.names) if repeats else ())
             if has_changes:
                 # If one of `cmake.source_outputs` comes back with the same text, nothing is compiled for it.
                 declared = (resolve(self._build.root, name) for name in self._build.settings.cmake.source_outputs)
                 same_text.enter_context(self._session.digests.keeping_mtimes(declared))
-                cleaner = self._clean_stale_rules(is_first)
+                cleaner = self._clean_stale_rules(is_first, repeats)
             generators = self._generators(cleaner) if has_changes or not is_first else set()
             env = self._tool.prepare(self._build.folder, self.snapshot.forced)
             with (
@@ -153,17 +161,39 @@ class ContentTracker:
                 try:
                     ending = self._run_alone(commands.alone, launcher) if commands.alone else "failed"
                     if ending == "failed":
+                        for goals in repeats.batches(self.graph) if repeats else ():
+                            commands.ahead(launcher, goals)
+                            restore_times()
                         commands.first(launcher, generators)
                         same_text.close()
                         for batch in commands.rest(launcher):
                             built += batch
                         ending = "built"
                 finally:
+                    restore_times()
                     result = self._record(
                         _Pass(began, is_first, is_shared, cleaner, bool(commands.alone), built, ending)
                     )
                     self._watcher.clear()
         return result
+
+    def _can_be_watched_now(self) -> bool:
+        return self.snapshot.is_unwatched and not self._session.service(HostTools).problem
+
+    def _repeats(self, commands: BuildCommands) -> Repeats | None:
+        if not self.snapshot.is_unwatched or self._can_be_watched_now():
+            return None
+        codemodel = require_codemodel(self._session.store, self._build.name)
+        rules = (rule for name, rule in self.graph.rules.items() if name in self.snapshot.uncached)
+        return Repeats(self._build, codemodel, rules, commands.wanted())
+
+    def _remade_by(self, repeated: set[str]) -> set[str]:
+        """Return the files that these rules may write, declared or not, and that other rules read."""
+        if not repeated:
+            return set()
+        read = {self._states.path(key) for key in self.snapshot.inputs if key[0] == CONTENT}
+        undeclared = read.difference(self.graph.producers()) & self._inventory.files()
+        return set(filter(os.path.isfile, undeclared.union(*map(self.graph.products, repeated))))
 
     def _generators(self, cleaner: RuleCleaner | None) -> set[str]:
         """Return the targets to build first. A project may lack the dependency on them, and have passed by luck."""
@@ -194,13 +224,19 @@ class ContentTracker:
             return "enough"
         return "quiet"
 
-    def _clean_stale_rules(self, is_first_pass: bool) -> RuleCleaner:
+    def _clean_stale_rules(self, is_first_pass: bool, repeats: Repeats | None) -> RuleCleaner:
         cleaner = RuleCleaner(self._session, self._build, self.graph, self._inventory)
         graph, snapshot, was_killed = self.graph, self.snapshot, self._watcher.folder.exists()
-        stale, orphans = (set(snapshot.uncached), set(snapshot.strays)) if is_first_pass else (set(), set())
+        stale = set(snapshot.uncached) if is_first_pass and not repeats else set()
+        orphans = set(snapshot.strays) if is_first_pass else set()
+        starts_over = self._can_be_watched_now()
+        if starts_over:
+            stale |= graph.runs.keys()
         if was_killed:
             stale |= self._recover()
-        if was_killed or not snapshot.rules:
+        if was_killed and snapshot.is_unwatched:  # any of these may have made the files that are removed next
+            stale.update(name for name in graph.runs if not graph.rules[name].is_compile)
+        if was_killed or starts_over or not snapshot.rules:
             orphans |= self._inventory.files()
         if (rules := self._rules_digest()) != snapshot.rules:
             changed, dropped = graph.replace_rules(self._tool.rules(self._build.folder))
@@ -218,6 +254,7 @@ class ContentTracker:
         declared = self._declared_leftovers()
         stale.update(name for path in (differing - edited) | declared for name in producers.get(path, ()))
         left = cleaner.remove(stale, (orphans | declared) - producers.keys())
+        cleaner.repeat(repeats.names & graph.runs.keys() if repeats else ())
         report_left_files(self._session, left, "the build no longer makes it")
         report_left_files(self._session, dict.fromkeys(edited & differing, "edited"), "a clean build may overwrite it")
         self.snapshot = Snapshot(
@@ -228,6 +265,7 @@ class ContentTracker:
             guarded=cleaner.guarded(),
             uncached=snapshot.uncached,
             never_settles=snapshot.never_settles,
+            is_unwatched=snapshot.is_unwatched,
             strays=[] if is_first_pass else snapshot.strays,
             branches=[branch for branch in snapshot.branches if branch not in given_up],
         )
@@ -263,7 +301,9 @@ class ContentTracker:
             return PassResult(did_work=bool(changed))
         pass_cleaner = cleaner or RuleCleaner(self._session, self._build, self.graph, self._inventory)
         recorder = BuildRecorder(pass_cleaner, self._watcher, self._states)
-        after = recorder.record(before, changed, ended.began, has_passed=ended.ending != "failed")
+        whole = ended.built or (before.targets if ended.ending == "enough" else ())
+        built = require_codemodel(store, name).built_by(whole) if self._watcher.problem else set()
+        after = recorder.record(before, changed, ended.began, built, has_passed=ended.ending != "failed")
         result = PassResult(bool(changed or recorder.ran.difference(after.always_run)), recorder.needs_another_pass)
         del recorder, changed, has_run  # storing a large graph is the peak of memory
         after.never_settles = bool(after.always_run) and (before.never_settles if has_cause else result.did_work)

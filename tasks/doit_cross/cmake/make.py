@@ -3,11 +3,11 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from doit_cross.cmake.codemodel import CodeModel
-from doit_cross.cmake.rules import Rule, StatusLine, absolute, reachable, target_folders
+from doit_cross.cmake.rules import LISTS_TESTS, Rule, StatusLine, absolute, reachable, target_folders
 from doit_cross.observe.watcher import RULE_VARIABLE
 from doit_cross.state.signature import fingerprint
 from doit_cross.system.files import write_if_changed
@@ -37,6 +37,11 @@ doit-cross-goals: cmake_check_build_system
 \t$(CMAKE_COMMAND) -E cmake_progress_start CMakeFiles 0
 endif
 """
+_GENERATE = """\
+%.dir/doit-cross-generate:
+\t$(MAKE) $(MAKESILENT) -f "$*.dir/build.make" "$*.dir/depend"
+"""
+_LINKS = re.compile(r"cmake_(echo_color|link_script|symlink_|clean_target)")
 _PLAIN_GOAL = re.compile(r"(?:[\w.+-]+/)*CMakeFiles/([\w.+-]+)\.dir/all(?=:)")
 _CMAKES_OWN = (".dir/depend", ".dir/clean", "/edit_cache", "/rebuild_cache")
 _RULE = re.compile(r"((?:\\.|[^\\:=])+?)\s*:(?:\s+(.*))?$")
@@ -97,13 +102,20 @@ def _rule(folder: Path, makefile: str, target: str, inputs: list[str], recipe: l
     commands = "\n".join(line for line in recipe if "cmake_echo_color" not in line)
     if "cmake_link_script" in commands:
         commands += "\n".join(_lines(f"{os.path.dirname(makefile)}/link.txt"))
+    is_compile, is_link = '"Building ' in echoes, '"Linking ' in echoes
+    depfile = f"{folder}/{target}.d" if is_compile else f"{os.path.dirname(makefile)}/link.d" if is_link else ""
+    only_touches = all("-E touch_nocreate " in line for line in recipe)
     return Rule(
         name=target,
         outputs=absolute(folder, [target]),
         inputs=absolute(folder, (each for each in inputs if each != "cmake_force")),
         command=fingerprint({"": commands}),
         job=target,
-        is_custom='"Building ' not in echoes and '"Linking ' not in echoes,
+        is_custom=not (is_compile or is_link),
+        is_compile=is_compile,
+        has_commands=is_link and not all(_LINKS.search(line) or LISTS_TESTS.search(line) for line in recipe),
+        depfile=depfile,
+        follows=inputs[0] if only_touches and inputs else "",
     )
 
 
@@ -119,9 +131,22 @@ def prepare(folder: Path, forced: list[Rule]) -> dict[str, str]:
     goals = {goal[1]: goal[0] for goal in map(_PLAIN_GOAL.match, _lines(folder / "CMakeFiles/Makefile2")) if goal}
     names_of_goals = "".join(f"doit_cross_all_of_{name} := {goal}\n" for name, goal in goals.items())
     text = _NAME_JOBS + "".join(f"{target}: {_FORCE}\n" for target in targets)
-    text += f"ifeq ($(MAKELEVEL),0)\n{names_of_goals}{_ONE_WALK}endif\n"
+    text += f"ifeq ($(MAKELEVEL),0)\n{names_of_goals}{_ONE_WALK}{_GENERATE}endif\n"
     write_if_changed(folder / _OUR_MAKEFILE, os.fsencode(text))
     return {"MAKEFILES": _OUR_MAKEFILE}
+
+
+def dependencies(folder: Path, program: str, rules: Collection[Rule]) -> Iterator[tuple[Rule, list[str]]]:
+    for rule in rules:
+        listed = [path for _, paths, _ in _statements(rule.depfile) for path in paths] if rule.depfile else []
+        cwd = rule.depfile.rpartition("/CMakeFiles/")[0]  # each target is made in its own directory
+        yield rule, [os.path.join(cwd, path) for path in listed]
+
+
+def generating(folder: Path, codemodel: CodeModel, rules: Mapping[str, list[Rule]]) -> list[list[str]]:
+    needed = {each for name in rules for each in codemodel.targets[name].dependencies}
+    folders = (os.path.relpath(path, folder) for path, name in target_folders(folder).items() if name in rules)
+    return [sorted(needed), [f"{each}/doit-cross-generate" for each in folders]]
 
 
 def default_targets(folder: Path, codemodel: CodeModel) -> list[str]:

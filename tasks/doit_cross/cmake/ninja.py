@@ -3,13 +3,14 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from doit_cross.cmake.codemodel import CodeModel
-from doit_cross.cmake.rules import Rule, StatusLine, absolute, reachable, target_folders
+from doit_cross.cmake.rules import LISTS_TESTS, Rule, StatusLine, absolute, reachable, target_folders
 from doit_cross.state.signature import fingerprint
+from doit_cross.system.processes import capture
 
 PROGRAM = "ninja"
 PACKAGE = "ninja-build"
@@ -21,6 +22,8 @@ _TOKEN = re.compile(r"(?:\$.|[^ $:])+|:")
 _ESCAPE = re.compile(r"\$(?:\{\w+\}|(.))")
 _STATUS = re.compile(r"\[(\d+)/(\d+)\] (?:Linking \w+ executable (.*))?")
 _LONGEST_JOB_NAME = 4096
+_DEPENDENCIES = re.compile(r"^(\S.*): #deps .*\n((?:    .*\n)*)", re.MULTILINE)
+_NAMES_AT_ONCE = 500
 
 
 class Statement(NamedTuple):
@@ -85,10 +88,17 @@ def rules(folder: Path) -> list[Rule]:
             job=os.fsdecode(os.fsencode(unescape(each.variables.get("COMMAND", "")))[:_LONGEST_JOB_NAME]),
             is_custom=each.rule == "CUSTOM_COMMAND",
             targets=tuple(sorted(owners.get(each.outputs[0], ()))),
+            is_compile="_COMPILER__" in each.rule,
+            has_commands=any(_is_projects(each.variables.get(name, ":")) for name in ("PRE_LINK", "POST_BUILD")),
         )
         for each in statements
         if each.rule not in _NOT_BUILDING
     ]
+
+
+def _is_projects(commands: str) -> bool:
+    working = (each for each in commands.split(" && ") if each != ":" and not each.startswith("cd "))
+    return not all(map(LISTS_TESTS.search, working))
 
 
 def _owners(statements: list[Statement], targets: set[str]) -> dict[str, set[str]]:
@@ -118,6 +128,20 @@ def prepare(folder: Path, forced: list[Rule]) -> dict[str, str]:
         with log.open("ab") as file:
             file.writelines(b"0\t0\t0\t%s\t0\n" % os.fsencode(rule.name) for rule in forced)
     return {}
+
+
+def dependencies(folder: Path, program: str, rules: Collection[Rule]) -> Iterator[tuple[Rule, list[str]]]:
+    waiting = list(rules)
+    for start in range(0, len(waiting), _NAMES_AT_ONCE):
+        some = waiting[start : start + _NAMES_AT_ONCE]
+        answer = capture([program, "-t", "deps", *(rule.name for rule in some)], cwd=folder, cleans_up=True)
+        listed = dict(_DEPENDENCIES.findall(answer.out))
+        for rule in some:
+            yield rule, [line[4:] for line in listed.get(rule.name, "").splitlines()]
+
+
+def generating(folder: Path, codemodel: CodeModel, rules: Mapping[str, list[Rule]]) -> list[list[str]]:
+    return [sorted({rule.name for each in rules.values() for rule in each})]
 
 
 def default_targets(folder: Path, codemodel: CodeModel) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from doit_cross.cmake.build_graph import BuildGraph
 from doit_cross.cmake.configured import load_configure_record
 from doit_cross.cmake.inventory import Inventory
+from doit_cross.cmake.unwatched import is_external_step
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import CONTENT
 from doit_cross.state.ownership import Claim
@@ -54,6 +55,15 @@ class RuleCleaner:
             if all(map(os.path.lexists, rule.outputs)) and not is_checked_in:
                 graph.forced.add(name)
         return {path: claim for path, claim in left.items() if path in orphans and not os.path.isdir(path)}
+
+    def repeat(self, names: Collection[str]) -> None:
+        """Have unwatched rules run again. Their readers stay fresh, unless the new outputs turn out to differ."""
+        graph = self.graph
+        kept = {name for name in names if is_external_step(graph.rules[name])}  # its outputs may be another step's
+        products = {path for name in names if name not in kept for path in graph.products(name)}
+        to_remove = {path for path in products if os.path.lexists(path) and not self.configured.owns(path)}
+        self.removed |= to_remove - self.inventory.remove(to_remove, graph.binaries()).keys()
+        graph.forced.update(name for name in names if all(map(os.path.lexists, graph.rules[name].outputs)))
 
     def guarded(self) -> list[str]:
         """Return the generated files outside our own folder, which a user may edit by hand."""

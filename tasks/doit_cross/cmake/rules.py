@@ -1,13 +1,17 @@
 """A build tool's rules, in one form for both Ninja and Make."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
 from doit_cross.cmake.codemodel import CodeModel
+
+LISTS_TESTS = re.compile(r"(AddTests|_discovery)\.cmake")
+"""What marks the commands of `gtest_discover_tests` and its like, which depend only on the program."""
 
 
 class Rule(Struct, omit_defaults=True, gc=False):
@@ -26,6 +30,13 @@ class Rule(Struct, omit_defaults=True, gc=False):
     """True for a project's own command, whose output may be a file that is checked in."""
     targets: tuple[str, ...] = ()
     """For a custom command, the targets that it belongs to."""
+    is_compile: bool = False
+    has_commands: bool = False
+    """True for a link to which the project has added commands of its own, as with POST_BUILD."""
+    depfile: str = ""
+    """Under Make, where the compiler or linker lists what it read. Ninja keeps those lists itself."""
+    follows: str = ""
+    """Under Make, a command's further output has a rule that only touches it. This names the command's rule."""
 
 
 class StatusLine(NamedTuple):
@@ -56,6 +67,12 @@ class BuildTool(Protocol):
 
     def prepare(self, folder: Path, forced: list[Rule]) -> dict[str, str]:
         """Make the next build run these rules though their outputs stay. Return the variables that it needs."""
+
+    def dependencies(self, folder: Path, program: str, rules: Collection[Rule]) -> Iterator[tuple[Rule, list[str]]]:
+        """Yield each rule with the files that its compiler or linker reported. They may be relative to `folder`."""
+
+    def generating(self, folder: Path, codemodel: CodeModel, rules: Mapping[str, list[Rule]]) -> list[list[str]]:
+        """Return the goals, in turns, that run these targets' custom rules without compiling the targets."""
 
     def default_targets(self, folder: Path, codemodel: CodeModel) -> list[str]:
         """Return the CMake targets that `all` builds."""

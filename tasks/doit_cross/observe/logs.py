@@ -86,6 +86,10 @@ class ObservedJob(Struct):
         return any(address.startswith(("tcp:", "udp:")) for address in self.connected)
 
     @property
+    def ran_sccache(self) -> bool:
+        return any(path.endswith("/sccache") for path in self.loaded)
+
+    @property
     def written(self) -> set[str]:
         return self.created | self.updated
 

@@ -18,7 +18,7 @@ _KERNEL = re.compile(r"/(proc|sys)(/|$)")
 _ANYWHERE = re.compile(
     r"/(__pycache__|\.git/(.*/)?objects|CMakeFiles/Progress|\.doit-cross(-saved)?)(/|$)|/\.doit-cross-ccache\.log"
 )
-_CACHES = ("pocl", "mesa_shader_cache", "mesa_shader_cache_db", "fontconfig")
+_CACHES = ("pocl", "mesa_shader_cache", "mesa_shader_cache_db", "fontconfig", "sccache")
 _MAX_LINKS = 40
 
 
@@ -43,7 +43,7 @@ class PathNames:
         self._caches = [self._env.get("DISTCC_DIR") or os.path.expanduser("~/.distcc"), _own_programs()]
         """The folders of caches, which change no result."""
         self._caches += (f"{users_cache}/{name}" for name in _CACHES)
-        self._caches += filter(None, [self._env.get("POCL_CACHE_DIR")])
+        self._caches += filter(None, map(self._env.get, ("POCL_CACHE_DIR", "SCCACHE_DIR")))
         self._temporary = {os.path.normpath(each) for each in ("/tmp", "/var/tmp", self._env.get("TMPDIR", "/tmp"))}
         self._has_asked_ccache = False
         self.work_tree = functools.cache(self._work_tree)

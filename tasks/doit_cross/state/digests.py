@@ -5,7 +5,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from doit_cross.state.store import Store
 from doit_cross.system.files import StrPath, is_within, walk
@@ -85,13 +85,22 @@ class Digests:
     @contextlib.contextmanager
     def keeping_mtimes(self, paths: Iterable[StrPath]) -> Iterator[None]:
         """Restore the mtime of each file that the block rewrites with the same bytes, so that nothing recompiles."""
+        restore = self.mtime_keeper(paths)
+        yield
+        restore()
+
+    def mtime_keeper(self, paths: Iterable[StrPath]) -> Callable[[], None]:
+        """Return a function that gives each of these files its present mtime again, if it has its present bytes."""
         files = [file for path in map(str, paths) for file in (path, *walk(path)) if os.path.isfile(file)]
         before = {path: (digest, os.stat(path)) for path, digest in self.of_all(files).items()}
-        yield
-        for path, digest in self.of_all(before).items():
-            old_digest, old = before[path]
-            if digest == old_digest and not os.path.islink(path) and os.stat(path).st_mtime_ns != old.st_mtime_ns:
-                os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns))
+
+        def restore() -> None:
+            for path, digest in self.of_all(before).items():
+                old_digest, old = before[path]
+                if digest == old_digest and not os.path.islink(path) and os.stat(path).st_mtime_ns != old.st_mtime_ns:
+                    os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns))
+
+        return restore
 
     def _hash_large(self, path: str) -> str:
         """Hash an installed tool once for all of a user's checkouts. A linker's plugins alone can be 300 MB."""

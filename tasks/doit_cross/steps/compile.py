@@ -172,7 +172,13 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
                 make(batch, launcher, on_line)
                 yield batch
 
-        commands = BuildCommands(functools.partial(make, goals) if goals else None, first, rest)
+        commands = BuildCommands(
+            alone=functools.partial(make, goals) if goals else None,
+            ahead=lambda launcher, batch: make(batch, launcher, on_line),
+            wanted=lambda: self._wanted(context, codemodel),
+            first=first,
+            rest=rest,
+        )
         try:
             with self._showing_progress(context, codemodel, "" if may_stay_fresh else reason) as on_line:
                 result = tracker.run_pass(commands, has_changes=bool(changes), is_first=is_first, is_shared=is_shared)
@@ -209,8 +215,11 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         return [name + alone for name in sorted(names, key=lambda name: len(codemodel.built_by([name])))]
 
     def _needed_custom_targets(self, context: StepContext, codemodel: CodeModel, names: set[str]) -> list[str]:
-        wanted = [*self.targets, *self._programs_left_out(context, codemodel, self.targets)] if names else []
-        return sorted(name for name in names & codemodel.built_by(wanted) if codemodel.targets[name].type == "UTILITY")
+        needed = names & self._wanted(context, codemodel) if names else ()
+        return sorted(name for name in needed if codemodel.targets[name].type == "UTILITY")
+
+    def _wanted(self, context: StepContext, codemodel: CodeModel) -> set[str]:
+        return codemodel.built_by([*self.targets, *self._programs_left_out(context, codemodel, self.targets)])
 
     def _unbuilt(self, context: StepContext, codemodel: CodeModel, snapshot: Snapshot) -> list[str]:
         wanted = dict.fromkeys((*self.targets, *self._programs_left_out(context, codemodel, snapshot.targets)))
