@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from support.cli import Checkout, need
+from support.servers import port  # noqa: F401
 
 
 class Repository(Checkout):

@@ -1,14 +1,12 @@
 """ccache with Redis, and distcc, against real servers on loopback."""
 
-import contextlib
 import os
-import socket
-import subprocess
 
 import pytest
 
 from support.cli import Checkout, need
 from support.devices import wait_until
+from support.servers import serving
 
 NINJA = "ninja:armlinux.armv8.gcc"
 PROJECT = {
@@ -28,15 +26,6 @@ PROJECT = {
 
 
 @pytest.fixture
-def port():
-    """Ours for the whole test, so that nobody else answers there once the server has ended."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
-
-
-@pytest.fixture
 def checkout(tmp_path):
     need("cmake", "ninja", "aarch64-linux-gnu-g++", "qemu-aarch64")
 
@@ -46,22 +35,6 @@ def checkout(tmp_path):
         return Checkout(tmp_path / name, {**PROJECT, "doit-cross.toml": configuration}, env)
 
     return on_another_machine
-
-
-@contextlib.contextmanager
-def serving(port, argv, **options):
-    def listens():
-        assert server.poll() is None
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    need(argv[0])
-    with subprocess.Popen(argv, **options) as server:
-        try:
-            wait_until(listens)
-            yield
-        finally:
-            server.terminate()
 
 
 def hits_and_misses(outcome):

@@ -10,6 +10,7 @@ from doit_cross.config.fetching import Downloads, Fetch
 from doit_cross.config.generating import GenCode, HostTool
 from doit_cross.config.jobs import Axes, JobSettings, VerbChoices
 from doit_cross.config.release import Audit, Publish, Upload
+from doit_cross.config.results import Results
 from doit_cross.config.section import Section
 from doit_cross.config.testing import RunSettings, Test
 
@@ -43,6 +44,7 @@ class Settings(Section, frozen=True, kw_only=True):
     distcc: Distcc = Distcc()
     run: RunSettings = RunSettings()
     tests: dict[str, Test] = {}
+    results: Results = Results()
     devices: Devices = Devices()
     emulators: dict[str, Emulator] = {}
     publish: Publish = Publish()

@@ -54,6 +54,8 @@ class Test(Section, frozen=True, kw_only=True):
     """Files or folders that the test writes, and that are kept. They are copied back from a phone or board."""
     cpu_features: tuple[str, ...] = ()
     """The features that the device's CPU must have, as named in `/proc/cpuinfo`."""
+    cache: bool | None = None
+    """With false, the test runs each time."""
 
     def __post_init__(self) -> None:
         if self.timeout is not None and self.timeout < 0:

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 
 from doit_cross.cmake.codemodel import load_codemodel
@@ -15,6 +16,7 @@ from doit_cross.model.errors import CrossError, Unavailable, UsageError
 from doit_cross.model.platform import Platform
 from doit_cross.state.session import Session
 from doit_cross.toolchains import as_configured, configured_toolchain
+from doit_cross.transports.description import image_of
 
 _REMEDY = "attach a device that fits, or choose another variant: doit devices lists what each can run"
 
@@ -109,6 +111,13 @@ class SuiteDevices:
         opened = self._devices if isinstance(self._devices, list) else []
         return next((each.info.model for each in opened if each.info.name == name), "")
 
+    def by_kind(self) -> list[tuple[str, ...]]:
+        """Return the names of the devices, with twins together."""
+        kinds = defaultdict(list)
+        for info in (each.info for each in self.opened()):
+            kinds[image_of(info.identity), info.qemu_cpu].append(info.name)
+        return list(map(tuple, kinds.values()))
+
     def forget_absence(self) -> None:
         """Search again next time, as a device may have been attached since. An emulator that failed is not retried."""
         with self._opening:
@@ -145,6 +154,8 @@ class SuiteDevices:
             kind = UsageError if all(isinstance(error, UsageError) for error in refusals) else Unavailable
             raise kind("; ".join(error.message for error in refusals), refusals[0].remedy)
         for refusal in refusals:
+            if refusal.remedy != _REMEDY and self._session.options.each_device:
+                raise refusal
             if refusal.remedy != _REMEDY:
                 self._session.console.note(f"{refusal.message}: going on with the other devices")
         return list(found)

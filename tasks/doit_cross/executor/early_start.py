@@ -95,7 +95,7 @@ class EarlyStarter:
         inputs = cache.collector.inputs_of(test, devices[0].info)
         # A path that does not exist may be one that the build has yet to make.
         awaits_files = any(not each.exists for found in inputs.references.values() for each in found)
-        shares_files = (footprint := cache.record(test.name).footprint) and footprint.is_joined
+        shares_files = (footprint := cache.last_footprint(test.name)) and footprint.is_joined
         must_wait = shares_files or test.outputs or test.serial or test.required_files or run.session.options.maxfail
         if run.suite.runs and not (awaits_files or must_wait):
             job = run.job(cache, group, lookup, list(devices), None)

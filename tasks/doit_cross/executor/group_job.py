@@ -148,7 +148,7 @@ class GroupJob(Job):
             return False
         data = [path for path, role in inputs.files.items() if role == "data"]
         data += (path for folder in inputs.folders for path in folder.files)
-        used = footprint.asked if (footprint := self.cache.record(inputs.test.name).footprint) else ()
+        used = footprint.asked if (footprint := self.cache.last_footprint(inputs.test.name)) else ()
         named = (each.path for found in inputs.references.values() for each in found)
         data += filter(
             os.path.isfile, (*named, *(os.path.join(self._session.root, each[1:]) for each in used if each[0] == "R"))

@@ -13,8 +13,9 @@ from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Device, Meter, remote_of
 from doit_cross.devices.symbols import without_dump
 from doit_cross.executor.attempt import Attempt, Staged, attempt
-from doit_cross.executor.cache.pass_store import CachedPass, Reason
+from doit_cross.executor.cache.neighbours import shared_folder
 from doit_cross.executor.cache.result_cache import ResultCache
+from doit_cross.executor.cache.runs import FLAKY, Reason, TestRun, flaky_note
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import NOT_BUILT, TestSpec
 from doit_cross.executor.inputs.collect import InputCollector
@@ -118,7 +119,7 @@ class GroupRun:
         return not_run(self._suite, test.name, error)
 
     def _asked_last_time(self, test: TestSpec) -> Sequence[str]:
-        return footprint.asked if (footprint := self._cache.record(test.name).footprint) else ()
+        return footprint.asked if (footprint := self._cache.last_footprint(test.name)) else ()
 
     @contextlib.contextmanager
     def _sandbox(self, first: TestSpec) -> Iterator[Place]:
@@ -253,28 +254,32 @@ class GroupRun:
 
     def _record(self, staged: Staged, last: Attempt, result: TestResult, entries: dict[str, str], caveat: str) -> None:
         test, observed = staged.inputs.test, last.observed
-        signed = CachedPass(
+        has_failed = result.status in (*FAILURES, "flaky")
+        run = TestRun(
             entries=entries,
             footprint=observed.footprint,
             outputs=self._outputs(staged, last),
-            device=self._device.info.identity,
-            host_only=last.host_only,
+            identity="" if last.host_only else self._device.info.identity,
+            device=result.device,
+            above=shared_folder(self._context.root, observed.footprint),
+            doubt=Reason("failed") if has_failed else self._doubt(test, last),
+            failed=has_failed and not observed.doubt,
             seconds=result.seconds,
             backend=result.backend,
             cases=last.cases,
             caveat=caveat,
+            has_log=True,
         )
-        doubt = self._doubt(test, last)
-        is_cached = result.status == "passed" and not doubt
-        self._upstream[test.name] = signed.fingerprint() if self._group.has_order else ""
-        if not is_cached:
+        run = self._cache.passes.record(test.name, run)
+        if run.doubt == FLAKY:
+            self._session.note_once(flaky_note(test.name))
+        self._upstream[test.name] = run.fingerprint() if self._group.has_order else ""
+        if run.doubt:
             self._uncached.add(test.name)
         if result.status in FAILURES:
             self._failed.add(test.name)
         if self.inputs_seen is not None:
             self.inputs_seen = self.inputs_seen | observed.footprint.inputs if observed.is_steady else None
-        devices = {self._device.info.name, "local"} if test.is_script else {self._device.info.name}
-        self._cache.passes.record(result, signed, is_cached=is_cached, doubt=doubt, devices=devices)
         self._cache.passes.remember(self._cache.collector.inputs_of(test, self._device.info).folders)
 
     def _outputs(self, staged: Staged, last: Attempt) -> dict[str, str]:
@@ -294,9 +299,11 @@ class GroupRun:
     def _doubt(self, test: TestSpec, last: Attempt) -> Reason | None:
         """Return why a test that did not fail is not cached."""
         if last.verdict.status != "passed":
-            return Reason("other", "it was skipped last time") if last.verdict.status == "skipped" else None
+            return Reason("other", "it was skipped last time")
         if test.name in self.failed_before:
             return Reason("failed")
+        if not test.may_be_cached:
+            return Reason("other", "it had cache = false")
         if last.end.left_processes:
             return Reason("other", "it leaves a process running, which may read anything")
         if last.observed.doubt:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from doit_cross.config.resolved import Build, Suite
-from doit_cross.executor.cache.pass_store import CachedPass
+from doit_cross.executor.cache.runs import TestRun
+from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import CrossError, Failed
 from doit_cross.model.results import FAILURES, WORST_FIRST, TestResult, TestStatus
 from doit_cross.state.session import Session
@@ -54,11 +55,13 @@ def of_all_runs(runs: Sequence[Outcome]) -> Outcome:
     return worst._replace(result=replace(result, runs=count))
 
 
-def cached_outcome(session: Session, suite: Suite, name: str, device: str, cached: CachedPass) -> Outcome:
+def cached_outcome(session: Session, suite: Suite, name: str, info: DeviceInfo, cached: TestRun) -> Outcome:
     if cached.caveat:
         session.note_once(cached.caveat)
-    log = display_path(log_path(session, suite.build, device, name), session.root)
-    result = replace(result_of(suite, name, device, "passed"), host_only=cached.host_only)
+    device = "local" if cached.host_only else info.name
+    log = display_path(log_path(session, suite.build, cached.device, name), session.root) if cached.has_log else ""
+    source = cached.source or ("" if cached.device == device else cached.device)
+    result = replace(result_of(suite, name, device, "passed"), host_only=cached.host_only, source=source)
     return Outcome(
         replace(result, cached=True, seconds=cached.seconds, log=log, backend=cached.backend, cases=cached.cases)
     )

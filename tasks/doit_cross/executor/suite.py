@@ -15,8 +15,8 @@ from doit_cross.cmake.ctest import list_tests, load_test_listing
 from doit_cross.cmake.source_outputs import own_sources
 from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Device, Meter
-from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
+from doit_cross.executor.cache.runs import FLAKY, Reason, TestRun, flaky_note
 from doit_cross.executor.device_choice import SuiteDevices
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.selection import selected_groups
@@ -86,6 +86,7 @@ class SuiteRun:
         self.listed: TestList | None = None
         self._turn: Turn | None = None
         self._shown: dict[str, TestResult] = {}
+        self._reused: dict[str, TestRun] = {}
         self._brought: set[str] = set()
         self._quarantined: dict[str, str] = {}
         self._lock = threading.Lock()
@@ -240,7 +241,21 @@ class SuiteRun:
             if broken := [each for each in needs if self.outcomes[each].result.status in (*FAILURES, "not_run")]:
                 self.report(not_run(self.suite, name, Failed(f"it needs {broken[0]}, which did not pass")))
             else:
+                self._reused[name] = cached[1]
                 self.report(cached_outcome(self.session, self.suite, name, *cached))
+
+    def share_results(self) -> None:
+        """Add the passes and failures of this run to the team's, if this machine may write."""
+        if not (self.listed and self.suite.build.settings.results.write):
+            return
+        cache, runs = ResultCache(self.session, self.listed), dict[str, TestRun]()
+        for name, (result, _) in self.outcomes.items():
+            if result.status not in ("not_run", "skipped"):
+                run = self._reused[name] if result.cached else cache.passes.latest_on(name, [result.device])
+                runs |= {name: run} if run and not run.source else {}
+        for name in cache.shared.add(self.listed, runs) if cache.shared else ():
+            cache.passes.take_back(name, runs[name].device, FLAKY)
+            self.session.note_once(flaky_note(name))
 
     def take_back(self, name: str) -> None:
         """Drop a verdict, because the test must run again."""
@@ -330,7 +345,7 @@ class DeviceCommandRun(SuiteRun):
         logs = (
             cached_outcome(self.session, self.suite, name, *cached).result.log for name, cached in lookup.cached.items()
         )
-        if not all((self.session.root / log).exists() for log in logs):
+        if not all(log and (self.session.root / log).exists() for log in logs):
             lookup = cache.look_up(group, devices, rerun="its output is missing")
         return lookup
 
@@ -359,6 +374,16 @@ class SuiteRuns:
         if targets is not None:
             run.targets = targets
         return run
+
+    def for_each_device(self, suite: Suite, targets: tuple[str, ...]) -> list[SuiteRun]:
+        """Return the suite's run, or with `--each_device` one for each kind of device in its pool."""
+        whole = self.of(suite, targets)
+        if not self._session.options.each_device:
+            return [whole]
+        try:
+            return [self.of(replace(suite, devices=twins), targets) for twins in whole.devices.by_kind()]
+        except Unavailable:  # each of its tests reports that
+            return [whole]
 
     def close(self) -> None:
         """Let no turn outlast the run, as it has files to put back."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from doit_cross.cmake.source_outputs import own_sources
 from doit_cross.devices.base import remote_of
-from doit_cross.executor.cache.pass_store import Reason
+from doit_cross.executor.cache.runs import Reason
 from doit_cross.executor.context import LOOKS_FOR_TRACER, BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.group_job import GroupJob
@@ -214,7 +214,7 @@ class Turn:
         plan.ran |= latest
         for name in latest - self._spans.keys():  # it was not run, and so wrote nothing this time
             plan.footprints.pop(name, None)
-        footprints = (*plan.footprints.values(), *(plan.cache.record(name).footprint for name in latest))
+        footprints = (*plan.footprints.values(), *(plan.cache.last_footprint(name) for name in latest))
         if not any(each and (each.writes or each.bound) for each in footprints):
             return False
         dropped = dict(self._out_of_order(latest))
@@ -231,7 +231,7 @@ class Turn:
             self._session.console.note(f"running {summarize(again)} again, in CTest's order ({summarize(causes, 1)})")
         for name in again:
             outcome = self._outcomes.pop(name)
-            plan.cache.passes.drop_pass(name, outcome.result.device, plan.lookup.reasons[name])
+            plan.cache.passes.take_back(name, outcome.result.device, plan.lookup.reasons[name])
             self._run.take_back(name)
             self._held.pop(name, None)
             self._spans.pop(name, None)

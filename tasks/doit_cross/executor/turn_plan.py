@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from doit_cross.devices.base import Device
-from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
+from doit_cross.executor.cache.runs import Reason
 from doit_cross.executor.discovery.groups import TestGroup, joined
 from doit_cross.executor.order import Conflicts, Providers
 from doit_cross.observe.footprint import Footprint, View
@@ -31,7 +31,7 @@ class TurnPlan:
         self.devices = {test.name: devices for group, devices in groups for test in group.tests}
         tests = (test for group, _ in groups for test in group.tests)
         self.tests = {test.name: test for test in sorted(tests, key=lambda test: self.position[test.name])}
-        self.footprints = {name: each for name in self.tests if (each := cache.record(name).footprint)}
+        self.footprints = {name: each for name in self.tests if (each := cache.last_footprint(name))}
         self.footprints |= early or {}
         self.ran = set(early or ())
         """The tests whose verdicts from this run stand so far."""
@@ -54,8 +54,8 @@ class TurnPlan:
             elif name not in self.ran:
                 self.cache.add_to(found, group, test, self.devices[name], view, self._rerun)
             elif group.has_order:
-                passes = self.cache.passes.read(name).passes.values()
-                found.upstream[name] = next((each.fingerprint() for each in reversed(passes)), "")
+                run = self.cache.passes.latest_on(name, {"local", *(each.info.name for each in self.devices[name])})
+                found.upstream[name] = run.fingerprint() if run and not run.doubt else ""
             if name in found.cached:
                 self.footprints[name] = found.cached[name][1].footprint
             footprint = self.footprints.get(name, Footprint())

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Launch
-from doit_cross.executor.cache.pass_store import Reason
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
+from doit_cross.executor.cache.runs import Reason
 from doit_cross.executor.discovery.groups import groups_of, with_fixtures
 from doit_cross.executor.discovery.selection import match_selection, reject_unmatched, with_arguments
 from doit_cross.executor.inputs.collect import TestInputs

@@ -36,6 +36,7 @@ class Options(Struct, frozen=True, kw_only=True):
     arguments: tuple[str, ...] = ()
     """What follows `--`."""
     devices: tuple[str, ...] = ()
+    each_device: bool = False
     rerun: bool = False
     always: bool = False
     """doit's `-a`, which implies `rerun`."""

@@ -11,7 +11,8 @@ from doit_cross.cmake.codemodel import require_codemodel
 from doit_cross.cmake.ctest import CTestListing
 from doit_cross.config.generating import GenCode
 from doit_cross.config.resolved import Suite
-from doit_cross.executor.cache.pass_store import PassStore, Reason
+from doit_cross.executor.cache.pass_store import PassStore
+from doit_cross.executor.cache.runs import Reason
 from doit_cross.executor.discovery.groups import TestGroup, groups_of
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList

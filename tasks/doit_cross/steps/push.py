@@ -67,6 +67,8 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
             return [error.message]
 
     def run(self, context: StepContext) -> None:
+        if self.for_run and context.session.options.each_device:
+            return  # the run step starts the tests on each kind of device
         run = context.session.service(SuiteRuns).of(self.suite, self.targets)
         test_list = run.test_list()
         with self._showing_progress(context, run) as tick:

@@ -2,16 +2,18 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from doit_cross.cmake import ctest
 from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.config.resolved import Suite
-from doit_cross.executor.cache.pass_store import Reason, forget_passes
+from doit_cross.executor.cache.pass_store import forget_passes
+from doit_cross.executor.cache.runs import Reason
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.selection import in_all_shards, selected_groups, unknown_sections
 from doit_cross.executor.discovery.test_list import TestList
+from doit_cross.executor.outcome import Outcome
 from doit_cross.executor.suite import SuiteRun, SuiteRuns, known_test_list
 from doit_cross.model.errors import Cancelled, CrossError, Failed, Unavailable
 from doit_cross.reports.text import counted
@@ -53,16 +55,24 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
             return [error.message]
 
     def run(self, context: StepContext) -> None:
-        run = self._run(context)
-        if not run.is_started:
-            run.start_selected(run.test_list())
-        if run.listed and context.session.options.shard:
-            context.result.all_shards = {self.suite.build.name: sorted(in_all_shards(run.listed, self.suite))}
-        if run.reasons:
-            self._follow(context, run)
+        runs = context.session.service(SuiteRuns).for_each_device(self.suite, self.targets)
+        try:
+            for run in runs:
+                if not run.is_started:
+                    run.start_selected(run.test_list())
+            if runs[0].listed and context.session.options.shard:
+                context.result.all_shards = {self.suite.build.name: sorted(in_all_shards(runs[0].listed, self.suite))}
+            if any(run.reasons for run in runs):
+                self._follow(context, runs)
+        except CrossError as error:
+            for run in runs:
+                run.stop(error)
+            raise
         check_cancelled()
-        run.run_post_test_hooks()
-        self._raise_failures(context, run)
+        for run in runs:
+            run.run_post_test_hooks()
+            run.share_results()
+        self._raise_failures(context, [outcome for run in runs for outcome in run.outcomes.values()])
 
     def skipped(self, context: StepContext, reason: str) -> None:
         """Cancel the tests, and report a result for each one that would have been selected."""
@@ -89,21 +99,21 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
             return []
         return selected_groups(TestList(build, codemodel, listing), self.suite, context.session.options)
 
-    def _follow(self, context: StepContext, run: SuiteRun) -> None:
-        reasons = run.reasons
-        context.start(_why_they_run(reasons.values()))
-        for typo in unknown_sections(run.listed) if run.listed else ():
+    def _follow(self, context: StepContext, runs: Sequence[SuiteRun]) -> None:
+        due = [(run, name) for run in runs for name in run.reasons]
+        context.start(_why_they_run(run.reasons[name] for run, name in due))
+        for typo in unknown_sections(runs[0].listed) if runs[0].listed else ():
             context.note(typo)
         try:
-            with context.session.console.progress(self.name, "tests", len(reasons)) as move_bar:
-                run.wait(lambda: move_bar(sum(name in run.outcomes for name in reasons), len(reasons)))
+            with context.session.console.progress(self.name, "tests", len(due)) as move_bar:
+                for run in runs:
+                    run.wait(lambda: move_bar(sum(name in each.outcomes for each, name in due), len(due)))
         finally:
-            if count := run.take_bytes():
+            if count := sum(run.take_bytes() for run in runs):
                 context.count("bytes_pushed", count)
 
-    def _raise_failures(self, context: StepContext, run: SuiteRun) -> None:
+    def _raise_failures(self, context: StepContext, outcomes: Sequence[Outcome]) -> None:
         """Raise the error with the highest exit code, if any test failed or could not run."""
-        outcomes = list(run.outcomes.values())
         failed = [result.name for result, _ in outcomes if result.fails_the_run]
         errors = [error for result, error in outcomes if error and not result.quarantined]
         if failed:

@@ -50,7 +50,8 @@ def starting_tests_early(context: StepContext, suites: Sequence[Suite]) -> Itera
 
     runs = context.session.service(SuiteRuns)
     remote = [suite for suite in suites if not all(map(is_this_host, suite.devices))]
-    starters = [] if context.session.options.list_tests else [EarlyStarter(runs.of(suite)) for suite in remote]
+    options = context.session.options
+    starters = [] if options.list_tests or options.each_device else [EarlyStarter(runs.of(suite)) for suite in remote]
 
     def linked(target: str) -> None:
         for starter in starters:

@@ -40,9 +40,9 @@ def identity(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
-def same_image(one: str, other: str) -> bool:
-    """Return whether two identities agree in all that the probe can see. Only the agent knows the loaders' versions."""
-    return one.partition("-")[0] == other.partition("-")[0]
+def image_of(identity: str) -> str:
+    """Return the part of an identity that the probe can see. Only the agent knows the loaders' versions."""
+    return identity.partition("-")[0]
 
 
 def parse_probe(name: str, output: str) -> DeviceInfo:

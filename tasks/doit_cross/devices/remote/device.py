@@ -150,7 +150,11 @@ class RemoteDevice:
         info = description.parse_probe(self._name, output)
         # Otherwise `why` would say that the system changed, when only our folder was wiped.
         last = self._session.store.read("identities", self._name, str)
-        return replace(info, identity=last) if last and description.same_image(last, info.identity) else info
+        return (
+            replace(info, identity=last)
+            if last and description.image_of(last) == description.image_of(info.identity)
+            else info
+        )
 
     def _try_agent(self) -> str:
         """Connect to the agent if it is installed and starts. Otherwise return the shell's output."""

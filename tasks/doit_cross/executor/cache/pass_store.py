@@ -1,80 +1,17 @@
-"""The stored record of each test: its cached passes, and the result of its last run."""
+"""This checkout's record of each test: its last run, and its earlier passes and failures."""
 
-from collections.abc import Iterable, Mapping
-from typing import Literal
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from msgspec import Struct
 from msgspec.structs import replace
 
+from doit_cross.executor.cache.runs import FLAKY, Reason, TestRun, has_failed, with_run
 from doit_cross.executor.inputs.collect import DataFolder
-from doit_cross.model.results import CaseResult, TestResult
-from doit_cross.observe.footprint import Footprint
-from doit_cross.state.signature import differences, fingerprint
+from doit_cross.state.signature import differences
 from doit_cross.state.store import Store, file_name
 
-_MOST_DEVICES = 8
-
-Kind = Literal["new", "failed", "follows", "follows_uncached", "needed", "program_changed", "other"]
-_TEXT: dict[Kind, str] = {
-    "new": "it has no pass on record",
-    "failed": "it did not pass last time",
-    "follows": "it follows {}, which runs",
-    "follows_uncached": "it follows {}, which has no pass on record",
-    "needed": "a test that needs it runs",
-    "program_changed": "{}",
-    "other": "{}",
-}
-
-
-class Reason(Struct, frozen=True):
-    """One test's reason to run. `subject` is the test that it follows, or a description of what changed."""
-
-    kind: Kind
-    subject: str = ""
-
-    def __str__(self) -> str:
-        return _TEXT[self.kind].format(self.subject)
-
-
-class CachedPass(Struct, frozen=True, kw_only=True):
-    """A test's pass on one device, with everything that must stay the same for the pass to remain valid."""
-
-    entries: dict[str, str]
-    """The test's signature, as computed before it ran."""
-    footprint: Footprint
-    outputs: dict[str, str] = {}
-    """The digests of its declared outputs."""
-    device: str = ""
-    """The device's identity."""
-    host_only: bool = False
-    """Whether the test started no target program. Such a pass holds whichever device is asked for."""
-    seconds: float = 0.0
-    backend: str = ""
-    cases: tuple[CaseResult, ...] = ()
-    caveat: str = ""
-    """What to say whenever the pass is shown."""
-
-    def fingerprint(self) -> str:
-        """Return a hash of its inputs for the tests that follow it. Its own files may have random names."""
-        inputs, own = self.footprint.inputs, self.footprint.writes
-        return fingerprint(self.entries | {key: inputs[key] for key in inputs if key[1:] not in own})
-
-
-class TestRecord(Struct, frozen=True):
-    """Everything that is stored about one test of one variant."""
-
-    passes: dict[str, CachedPass] = {}
-    """The cached passes by device name, with the latest last."""
-    failed_on: tuple[str, ...] = ()
-    seconds: float | None = None
-    doubt: Reason | None = None
-    """Why the last run was not cached, although the test did not fail."""
-    uncached_footprint: Footprint | None = None
-
-    @property
-    def footprint(self) -> Footprint | None:
-        """The footprint of its last run."""
-        return self.uncached_footprint or next((each.footprint for each in reversed(self.passes.values())), None)
+_writing = threading.Lock()
+"""One test may end on two kinds of device at once."""
 
 
 def _kind(variant: str) -> str:
@@ -86,43 +23,58 @@ def forget_passes(store: Store, variant: str) -> None:
 
 
 class PassStore:
-    """Reads and writes the test records of one variant."""
+    """Reads and writes the runs of one variant's tests. The last run is stored apart, as it is usually enough."""
 
     def __init__(self, store: Store, variant: str) -> None:
-        self._store, self._kind = store, _kind(variant)
+        self._store, self._kind, self._earlier = store, _kind(variant), f"{_kind(variant)}/earlier.d"
         self._saved_folders: set[str] = set()
         self._folder_changes: dict[tuple[str, str], list[str]] = {}
 
-    def read(self, name: str) -> TestRecord:
-        return self._store.read(self._kind, name, TestRecord) or TestRecord()
+    def last(self, name: str) -> TestRun | None:
+        return self._store.read(self._kind, name, TestRun)
+
+    def earlier(self, name: str) -> list[TestRun]:
+        """Return the runs before the last, oldest first."""
+        return self._store.read(self._earlier, name, list[TestRun]) or []
+
+    def newest_first(self, name: str) -> Iterator[TestRun]:
+        if last := self.last(name):
+            yield last
+            yield from reversed(self.earlier(name))
+
+    def latest_on(self, name: str, devices: Collection[str]) -> TestRun | None:
+        return next((run for run in self.newest_first(name) if run.device in devices), None)
 
     def forget(self, name: str) -> None:
+        self._store.remove(self._earlier, name)
         self._store.remove(self._kind, name)
 
-    def drop_pass(self, name: str, device: str, why: Reason) -> None:
-        """Take back the pass that a test has just recorded, and keep its footprint."""
-        record = self.read(name)
-        passes = {each: cached for each, cached in record.passes.items() if each != device}
-        self._store.write(
-            self._kind, name, replace(record, passes=passes, doubt=why, uncached_footprint=record.footprint)
-        )
+    def record(self, name: str, run: TestRun) -> TestRun:
+        """Store a run, and return it as stored: it has a doubt if another on the same inputs ended otherwise."""
+        with _writing:
+            old = [*self.newest_first(name)][::-1]
+            has_passed = any(each.doubt in (None, FLAKY) and each.has_inputs_of(run) for each in old)
+            if has_passed if run.failed else not run.doubt and has_failed(old, run):
+                run = replace(run, doubt=FLAKY, failed=True)
+            self._write(name, with_run(old, run))
+            return run
 
-    def record(
-        self, result: TestResult, signed: CachedPass, *, is_cached: bool, doubt: Reason | None, devices: set[str]
-    ) -> None:
-        """Record a verdict, which replaces whatever was stored for these devices."""
-        old = self.read(result.name)
-        passes = [(device, each) for device, each in old.passes.items() if device not in devices]
-        failed_on = [device for device in old.failed_on if device not in devices]
-        if is_cached:
-            passes.append((result.device, signed))
-        elif result.status not in ("passed", "skipped"):
-            failed_on.append(result.device)
-        footprint = None if is_cached else signed.footprint
-        record = TestRecord(
-            dict(passes[-_MOST_DEVICES:]), tuple(failed_on[-_MOST_DEVICES:]), result.seconds, doubt, footprint
-        )
-        self._store.write(self._kind, result.name, record)
+    def take_back(self, name: str, device: str, why: Reason) -> None:
+        """Take back what a test has just recorded, be it a pass or a failure, and keep its footprint."""
+        with _writing:
+            if run := self.latest_on(name, [device]):
+                others = [each for each in self.newest_first(name) if not each.has_command_of(run)]
+                self._write(name, [*others[::-1], replace(run, doubt=why, failed=False)])
+
+    def _write(self, name: str, runs: list[TestRun]) -> None:
+        *earlier, last = runs
+        if last.has_log:  # there is one log for each device
+            earlier = [replace(run, has_log=False) if run.device == last.device else run for run in earlier]
+        if earlier:
+            self._store.write(self._earlier, name, earlier)
+        else:
+            self._store.remove(self._earlier, name)
+        self._store.write(self._kind, name, last)
 
     def remember(self, folders: Iterable[DataFolder]) -> None:
         """Store the entries behind each folder's fingerprint, so that `explain` can name the file that changed."""

@@ -1,12 +1,15 @@
 """The decision of whether a test's pass still holds, and why not. A real run and the `why` verb both use it."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from doit_cross.devices.base import Device, SandboxSpec, remote_of
-from doit_cross.executor.cache.pass_store import CachedPass, PassStore, Reason, TestRecord
+from doit_cross.executor.cache.neighbours import is_below
+from doit_cross.executor.cache.pass_store import PassStore
+from doit_cross.executor.cache.runs import Reason, TestRun
 from doit_cross.executor.context import BuildContext
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
@@ -14,12 +17,15 @@ from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.inputs.collect import InputCollector
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import CrossError
-from doit_cross.observe.footprint import View
+from doit_cross.observe.footprint import Footprint, View
 from doit_cross.observe.inputs import describe
 from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.session import Session
 from doit_cross.state.signature import differences, summarize
 from doit_cross.system.files import display_path
+
+if TYPE_CHECKING:
+    from doit_cross.executor.cache.shared_passes import SharedPasses
 
 _URGENCY = {"failed": 0, "new": 1, "program_changed": 1}
 
@@ -27,8 +33,8 @@ _URGENCY = {"failed": 0, "new": 1, "program_changed": 1}
 class CacheLookup(Struct):
     """Some tests, split into those with a valid cached pass and those that must run."""
 
-    cached: dict[str, tuple[str, CachedPass]] = {}
-    """The valid passes by test name, each with the name of its device."""
+    cached: dict[str, tuple[DeviceInfo, TestRun]] = {}
+    """The valid passes by test name, each with the device for which it holds."""
     reasons: dict[str, Reason] = {}
     """The reason why each of the other tests runs."""
     upstream: dict[str, str] = {}
@@ -43,8 +49,21 @@ class ResultCache:
         self.context = BuildContext(session, test_list)
         self.collector = InputCollector(self.context)
         self.passes = PassStore(session.store, test_list.build.name)
-        self.record = functools.cache(self.passes.read)
-        """Each test's record, as it was when first asked for."""
+        self._last = functools.cache(self.passes.last)
+
+    def last_footprint(self, name: str) -> Footprint | None:
+        """Return the footprint of a test's last run, as it was when first asked for."""
+        return last.footprint if (last := self._last(name)) else None
+
+    @functools.cached_property
+    def shared(self) -> "SharedPasses | None":
+        """The team's passes, if this run may reach them."""
+        remote = self.context.build.settings.results.remote
+        if not remote or self.session.read_only or (self.session.options.offline and "://" in remote):
+            return None
+        from doit_cross.executor.cache.shared_passes import SharedPasses
+
+        return self.session.service(SharedPasses)
 
     @functools.cached_property
     def device_view(self) -> View:
@@ -70,7 +89,7 @@ class ResultCache:
 
         files = new_files(self.collector, info, tests)
         for inputs in self.collector.for_sandbox(tests, info)[:1]:
-            used = footprint.asked if (footprint := self.record(inputs.test.name).footprint) else ()
+            used = footprint.asked if (footprint := self.last_footprint(inputs.test.name)) else ()
             give_inputs(files, self.collector, inputs, used, asks=self.collector.can_ask(inputs))
         return files.take()
 
@@ -90,7 +109,7 @@ class ResultCache:
     def rank(self, tests: Sequence[TestSpec], reasons: Mapping[str, Reason]) -> tuple[float, ...]:
         """Return a group's sort key: failures first, then new and edited tests, and the longest first among equals."""
         urgency = min(_URGENCY.get(reasons[test.name].kind, 2) for test in tests)
-        return urgency, -sum(self.record(test.name).seconds or test.cost for test in tests)
+        return urgency, -sum(last.seconds if (last := self._last(test.name)) else test.cost for test in tests)
 
     def look_up(self, group: TestGroup, devices: Sequence[Device], *, rerun: str) -> CacheLookup:
         """Decide for a group that runs in a sandbox, and so runs whole or not at all.
@@ -110,7 +129,9 @@ class ResultCache:
         """Add a test to the cached ones, or give its reason to run. The tests that it follows must be in already."""
         if stale := sorted(each for each in group.dependencies[test.name].follows if each in found.reasons):
             found.reasons[test.name] = Reason("follows", stale[0])
-        elif isinstance(valid := self._valid_pass(group, test, devices, found.upstream, view), Reason):
+        elif not test.may_be_cached:
+            found.reasons[test.name] = Reason("other", "it has cache = false")
+        elif isinstance(valid := self._valid_pass(group, test, devices, found.upstream, view, not rerun), Reason):
             found.reasons[test.name] = valid
         elif rerun:
             found.reasons[test.name] = Reason("other", rerun)
@@ -120,29 +141,53 @@ class ResultCache:
                 found.upstream[test.name] = valid[1].fingerprint()
 
     def _valid_pass(
-        self, group: TestGroup, test: TestSpec, devices: Sequence[Device], upstream: Mapping[str, str], view: View
-    ) -> tuple[str, CachedPass] | Reason:
-        """Return a pass that holds on one of the devices, or else the reason why none does."""
-        record: TestRecord = self.record(test.name)
-        infos = {device.info.name: device.info for device in devices}
-        by_name = {device.info.name: device for device in devices}
-        elsewhere = Reason("other", f"it has no pass on {' or '.join(infos)}")
-        if any(name in infos or (name == "local" and test.is_script) for name in record.failed_on):
-            return Reason("failed")
-        if test.is_script and "local" in record.passes and record.passes["local"].host_only:
-            infos.setdefault("local", devices[0].info)
-        reason = record.doubt or (elsewhere if record.passes else Reason("new"))
-        for name, info in infos.items():
-            if cached := record.passes.get(name):
-                try:
-                    change = self._change(group, test, info, upstream, view, cached)
-                    change = change or _change_on_device(by_name.get(name), cached)
-                except CrossError as error:
-                    return Reason("other", error.message)
-                if not change and (cached.host_only or cached.device == info.identity):
-                    return name, cached
-                reason = change or Reason("other", f"the system on {name} changed")
-        return reason
+        self,
+        group: TestGroup,
+        test: TestSpec,
+        devices: Sequence[Device],
+        upstream: Mapping[str, str],
+        view: View,
+        is_wanted: bool,
+    ) -> tuple[DeviceInfo, TestRun] | Reason:
+        """Return a pass that holds on one of the devices, or else what keeps the latest run there from holding."""
+        reason, newer = None, list[TestRun]()
+        try:
+            for run in self._runs(test, devices, with_shared=is_wanted and not test.is_bare):
+                fitting = [each for each in devices if run.is_for(each.info)]
+                if not reason and not fitting and any(each.info.name == run.device for each in devices):
+                    reason = Reason("other", f"the system on {run.device} changed")
+                for device in sorted(fitting, key=lambda each: each.info.name != run.device):
+                    if run.doubt:
+                        change: Reason | None = run.doubt
+                    else:
+                        change = self._change(group, test, device.info, upstream, view, run, explains=not reason)
+                        change = change or _change_on_device(device, run)
+                        change = change or next(
+                            (each.doubt for each in newer if each.doubt and each.speaks_of(run)), None
+                        )
+                    if not change:
+                        if run.source and run not in self._own_runs(test.name):
+                            self.passes.record(test.name, run)
+                        return device.info, run
+                    reason = reason or change
+                newer.append(run)
+        except CrossError as error:
+            return Reason("other", error.message)
+        elsewhere = Reason("other", f"it has no pass on {' or '.join(each.info.name for each in devices)}")
+        return reason or (elsewhere if newer else Reason("new"))
+
+    def _own_runs(self, name: str) -> Iterator[TestRun]:
+        if last := self._last(name):
+            yield last
+            yield from reversed(self.passes.earlier(name))
+
+    def _runs(self, test: TestSpec, devices: Sequence[Device], *, with_shared: bool) -> Iterator[TestRun]:
+        """Yield a test's runs, in the order of what it costs to get them."""
+        yield from self._own_runs(test.name)
+        if with_shared and self.shared:
+            identities = [*([""] if test.is_script else []), *(each.info.identity for each in devices)]
+            for identity in dict.fromkeys(identities):
+                yield from self.shared.find(self.test_list, test.name, identity)
 
     def _change(
         self,
@@ -151,11 +196,17 @@ class ResultCache:
         info: DeviceInfo,
         upstream: Mapping[str, str],
         view: View,
-        cached: CachedPass,
+        cached: TestRun,
+        *,
+        explains: bool,
     ) -> Reason | None:
         entries = self.entries(group, test, info, upstream)
         if test.is_script and not cached.host_only:
             entries |= self.launcher_entries(test, info)
+        if not explains and entries != cached.entries:
+            return Reason("other")
+        if cached.above and not is_below(self.context.root, *cached.above):
+            return Reason("other", f"its pass used files in {cached.above[0]}, beside another checkout")
         inputs, leftovers = cached.footprint.inputs, self.session.service(Leftovers)
         states = view.of(inputs)
         outputs = {name: leftovers.digest_now(view.path(f" {name}")) for name in cached.outputs}
@@ -172,9 +223,9 @@ class ResultCache:
         return " ".join([self.collector.digest(program), *options]).replace(self.context.root, "")
 
 
-def _change_on_device(device: Device | None, cached: CachedPass) -> Reason | None:
+def _change_on_device(device: Device, cached: TestRun) -> Reason | None:
     """Without an agent there, nothing can be compared. Only a verb that changes nothing goes without one."""
-    recorded, remote = cached.footprint.on_device, remote_of(device) if device else None
+    recorded, remote = cached.footprint.on_device, remote_of(device)
     if not (recorded and remote and (own_files := remote.own_files())):
         return None
     changed = [f"{key[1:]} changed" for key, state in own_files.at_first(recorded).items() if state != recorded[key]]

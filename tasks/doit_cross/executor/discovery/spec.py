@@ -41,6 +41,7 @@ class TestSpec(Struct, frozen=True, kw_only=True):
     labels: tuple[str, ...] = ()
     retries: int | None = None
     quarantine: str = ""
+    may_be_cached: bool = True
 
     depends: tuple[str, ...] = ()
     """Tests that go first, if they run at all."""

@@ -216,6 +216,7 @@ class TestList:
             rules=test.rules if section.timeout is None else replace(test.rules, timeout=section.timeout or None),
             retries=test.retries if section.retries is None else section.retries,
             quarantine=test.quarantine if section.quarantine is None else section.quarantine,
+            may_be_cached=test.may_be_cached if section.cache is None else section.cache,
             after=(*test.after, *section.after),
             cpu_features=(*test.cpu_features, *section.cpu_features),
             data=data,
