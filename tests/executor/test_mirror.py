@@ -102,6 +102,63 @@ def test_files_come_however_a_test_asks_and_only_those_count(project, built, she
     assert {name for name, status in edited.verdicts.items() if status != "passed"} == {"walks", "shell"}
 
 
+def test_the_c_librarys_own_searches_find_what_they_would_here(project, built, outside):
+    root = built.root
+    (outside / "model").write_text("good")
+    tests = f"""
+        add_library(plugin MODULE plugin.c)
+        add_dependencies(asks plugin)
+        asks(through_link nftw {hidden(root / "tree")} 6)
+        asks(braces glob {hidden(f"{root}/real/{{1,2}}.txt")} 2)
+        asks(words words {hidden(root / "real/*.txt")})
+        asks(later glob {hidden(root / "later/*.txt")} 0)
+        asks(unset system {hidden("test ! $STRICT")})
+        asks(static_child exec $<TARGET_FILE:static_asks> lenient -)
+        asks(computed system {hidden("cd real && grep -q good $(echo 1).txt")})
+        asks(by_variable via {hidden("MODEL")})
+        asks(socket socket {hidden(root / "s")})
+        asks(origin load {hidden("$ORIGIN/libplugin.so")})
+        add_test(NAME beside_build COMMAND asks glob {hidden("../real/*.txt")} 5)
+    """
+    files = {f"real/{number}.txt": "good" for number in range(5)} | {"tree/own": "good", "plugin.c": "int plugin;"}
+    run, env = project(tests, files), {"MODEL": str(outside / "model")}
+    (root / "tree/linked").symlink_to("../real")
+    (root / "real/round").symlink_to("../tree")
+    run(env=env)
+    run("--rerun", "--test_name=by_variable", env=env)
+    built.write({"later/new.txt": "good"})
+    changed = run(env=env | {"STRICT": "1"}, code=1)
+    assert {name for name, status in changed.verdicts.items() if status != "passed"} == {
+        "later",
+        "unset",
+        "static_child",
+    }
+    for link in ("tree/linked", "real/round"):
+        (root / link).unlink()
+
+
+def test_a_file_that_the_device_never_had_is_not_replaced_from_there(project, built, shelf_phone, outside):
+    (outside / "licence").write_text("good-in-a-closed-folder")
+    outside.chmod(0o700)
+    scripts = {
+        "moves.sh": f'cd {built.root}/work; "$(dirname "$1")/static_asks" move keys moved',
+        "appends.sh": f'cd {built.root}/work; "$1" append {hidden("notes")}',
+        "own_folder.sh": 'd=$(mktemp -d); echo good-of-mktemp >$d/f; cd $d; "$(dirname "$1")/static_asks" read f good',
+    }
+    tests = f"script(moves)\nscript(appends)\nscript(own_folder)\nasks(closed read {outside}/licence good)"
+    shutil.rmtree(built.root / "work", ignore_errors=True)
+    run = project(tests, scripts | {"work/keys/key": "mine", "work/notes": "mine"}, 'devices.withhold = ["work/notes"]')
+    (built.root / "work/keys/key").chmod(0o600)
+    assert run(code=2).verdicts == {
+        "moves": "not_run",
+        "appends": "not_run",
+        "own_folder": "passed",
+        "closed": "passed",
+    }
+    assert [(built.root / "work" / name).read_text() for name in ("keys/key", "notes")] == ["mine", "mine"]
+    assert not holding(shelf_phone, "good-in-a-closed") + holding(shelf_phone, "good-of-mktemp")
+
+
 def test_links_modes_times_and_descriptors_mean_the_same_in_both_directions(project):
     script = """
         rm -rf work; mkdir work; cd work

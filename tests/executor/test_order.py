@@ -1,6 +1,7 @@
 """Tests run side by side only while that cannot be told from CTest's order, and each starts once otherwise."""
 
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -111,11 +112,11 @@ def test_a_second_cpu_does_not_see_what_the_first_left(tmp_path):
     assert len(checkout.doit("both").summary["tests"]) == 2
 
 
-def test_a_daemon_may_go_on_writing_after_its_test(tmp_path):
-    daemon = f"setsid sh -c 'touch up; sleep 0.5; touch {tmp_path}/late' >/dev/null 2>&1 &"
-    checkout = scripts(tmp_path / "p", starts=f"{daemon}\nuntil [ -e up ]; do sleep 0.02; done", waits="sleep 2")
-    checkout.doit("test_server")
-    assert (tmp_path / "late").exists()
+def test_a_scripts_daemon_ends_with_it(tmp_path):
+    daemon = f"setsid sh -c 'echo $$ >{tmp_path}/pid; touch up; exec sleep 99' >/dev/null 2>&1 &"
+    scripts(tmp_path / "p", starts=f"{daemon}\nuntil [ -e up ]; do sleep 0.02; done").doit("test_server")
+    command = Path("/proc", (tmp_path / "pid").read_text().strip(), "cmdline")
+    assert not (command.exists() and command.read_bytes())
 
 
 NETWORK = r"""

@@ -165,7 +165,7 @@ class DevicePlace:
         offered, test = asker.variables.offered, inputs.test
         if asks:
             names = [name for each in used if each[0] == "V" and not asker.variables.is_secret(name := each[1:])]
-            return {name: offered[name] for name in names if name in offered}
+            return {name: self.mirror.variable(asker, name) or "" for name in names if name in offered}
         asker.note("E", "")
         own_code = filter(self.context.paths.is_inside, inputs.code)
         named = {name for path in own_code for name in self.context.strings_among(path, "variables", tuple(offered))}

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <fts.h>
+#include <ftw.h>
 #include <glob.h>
 #include <libgen.h>
 #include <sched.h>
@@ -10,9 +11,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <wordexp.h>
 
 /* A word is written backwards if it starts with `~`, so that nothing can see a path in the arguments. */
 static char *word(char ***at) {
@@ -37,9 +41,25 @@ static int walked(char *folder) {
 static int good_matches(const char *pattern) {
   glob_t found = {0};
   int good = 0;
-  glob(pattern, 0, NULL, &found);
-  for (size_t at = 0; at < found.gl_pathc; at++) good += holds(found.gl_pathv[at], "good");
+  glob(pattern, GLOB_BRACE, NULL, &found);
+  for (size_t at = 0; at < found.gl_pathc; at++)
+    good += holds(found.gl_pathv[at], "good") && !strncmp(found.gl_pathv[at], pattern, strcspn(pattern, "*{"));
   return good;
+}
+
+static const char *top;
+static int good_visits;
+static int visit(const char *path, const struct stat *status, int kind, struct FTW *at) {
+  good_visits += kind == FTW_F && holds(path, "good") && strstr(path, top) == path && path[at->base - 1] == '/';
+  return 0;
+}
+
+static int talks_to_itself(const char *path) {
+  struct sockaddr_un address = {AF_UNIX};
+  int server = socket(AF_UNIX, SOCK_STREAM, 0), client = socket(AF_UNIX, SOCK_STREAM, 0);
+  strcpy(address.sun_path, path);
+  return !(bind(server, (void *)&address, sizeof address) || listen(server, 1) ||
+           connect(client, (void *)&address, sizeof address) || unlink(path));
 }
 
 static int start_again(void *program) { return chdir(".") || execl(program, program, "exit", "3", NULL); }
@@ -72,6 +92,7 @@ int main(int argc, char **argv) {
     const char *verb = *at++;
     char *first = word(&at), text[999] = {0};
     struct stat status;
+    wordexp_t words;
     int ok = 0;
 #define IS(name) !strcmp(verb, name)
 #define NUMBER strtol(*at++, NULL, 0)
@@ -82,6 +103,15 @@ int main(int argc, char **argv) {
     else if (IS("write")) ok = dprintf(creat(first, 0600), "%s", word(&at)) > 0;
     else if (IS("walk")) ok = walked(first) == NUMBER;
     else if (IS("glob")) ok = good_matches(first) == NUMBER;
+    else if (IS("nftw")) ok = !nftw(top = first, visit, 9, 0) && good_visits == NUMBER;
+    else if (IS("words")) ok = !wordexp(first, &words, 0) && holds(words.we_wordv[0], "good");
+    else if (IS("socket")) ok = talks_to_itself(first);
+    else if (IS("load")) ok = !!dlopen(first, RTLD_NOW);
+    else if (IS("append")) ok = fputs("more", fopen(first, "a")) >= 0;
+    else if (IS("move")) ok = !rename(first, word(&at));
+    else if (IS("via")) ok = holds(getenv(first), "good");
+    else if (IS("lenient")) ok = !getenv("STRICT");
+    else if (IS("exec")) execv(first, at - 1);
     else if (IS("mode")) ok = !lstat(first, &status) && status.st_mode == NUMBER;
     else if (IS("mtime")) ok = !stat(first, &status) && status.st_mtime == NUMBER;
     else if (IS("chmod")) ok = !chmod(first, NUMBER);

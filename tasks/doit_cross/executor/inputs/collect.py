@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from doit_cross.executor.inputs.data_filter import DataFilter
 
 Role = Literal["program", "library", "data"]
+_READ_INSIDE_LIBC = ("TZDIR", "LOCPATH", "GCONV_PATH")
+"""Variables that name folders whose files the C library opens by itself, unseen."""
 
 
 class DataFolder(Struct, eq=False):
@@ -235,7 +237,8 @@ class InputCollector:
             if not found:
                 raise UsageError(f"its data {display_path(pattern, self._root)} does not exist", "check the path")
             paths += found
-        return paths
+        named = (path for name in _READ_INSIDE_LIBC for path in test.env.get(name, "").split(":"))
+        return paths + [path for path in named if self.context.paths.is_inside(path) and os.path.isdir(path)]
 
     def _globbed(self, pattern: str) -> list[str]:
         if not is_glob(pattern):

@@ -94,7 +94,7 @@ def give_inputs(
 
 
 def _is_private(files: HostFiles, path: str) -> bool:
-    return os.path.isfile(path) and files.sharing.is_private(path, os.stat(path).st_mode)
+    return os.path.isfile(path) and files.sharing.must_be_asked_for(path, os.stat(path).st_mode)
 
 
 def _give_code(files: HostFiles, inputs: TestInputs) -> None:

@@ -21,6 +21,7 @@ NEITHER, ONLY_CHILDREN, ITSELF = "012"
 _WORD = re.compile(r"""[^\s'"`;|&<>()=]+""")
 _ABSOLUTE = re.compile(r"""(?<![^\s'"`;|&<>()=:])/[^\s'"`;|&<>()=:]+""")
 _VARIABLE = re.compile(r"\$\{?#?([A-Za-z_]\w*)")
+_COMPUTES_NAMES = re.compile(r"\$\(|`|\b(xargs|read)\b")
 _LISTS_ITS_FOLDER = {"ls", "find", "du"}
 _LARGEST_SCRIPT = 1 << 20
 
@@ -38,11 +39,14 @@ class Command:
         paths = [path for text in (program, *texts) for path in self._paths_in(text)]
         scripts = [script for path in paths if (script := self._script(path))]
         names = dict.fromkeys(name for text in (*texts, *scripts) for name in _VARIABLE.findall(text))
+        names |= dict.fromkeys(name for path in paths for name in self._variables_named_by(path))
         values = {name: value for name in names if (value := self._mirror.variable(self._asker, name)) is not None}
         if self._reach != ITSELF:
             self._mirror.expect_unseen(self._asker)
             for path in (*paths, *(path for script in scripts for path in self._paths_in(script))):
                 self._give(path)
+            if self._cwd and any(map(_COMPUTES_NAMES.search, (*texts, *scripts))):
+                self._give(self._cwd)
             for path in self._asker.named if names else ():
                 self._give(path)
             texts = list(map(self._rewritten, texts))
@@ -66,6 +70,20 @@ class Command:
             elif word and len(word) < os.pathconf("/", "PC_PATH_MAX"):
                 folders = (*filter(None, [self._cwd]), *(() if "/" in word else self._asker.search_path))
                 yield from (os.path.normpath(f"{folder}/{word}") for folder in folders)
+
+    def _variables_named_by(self, path: str) -> list[str]:
+        """Return the variables that a built program may read, if it cannot ask for them."""
+        context = self._files.context
+        if not self._is_blind(path):
+            return []
+        self._asker.note("E", "")
+        return sorted(context.strings_among(path, "variables", tuple(self._asker.variables.offered)))
+
+    def _is_blind(self, path: str) -> bool:
+        context = self._files.context
+        is_program = path in context.test_list.target_of and ".so" not in path and os.access(path, os.X_OK)
+        binary = context.binary(path) if is_program else None
+        return bool(binary and (self._reach == NEITHER or not binary.interpreter))
 
     def _script(self, path: str) -> str:
         if not (self._files.sharing.is_shared(path) and os.path.isfile(path) and os.access(path, os.R_OK)):
@@ -95,8 +113,7 @@ class Command:
             files.offer(path, CHANGE, note)
             is_code = path in files.context.test_list.target_of
             note("X" if is_code else "R" if files.status(path) and os.path.exists(path) else "P", path)
-            binary = files.context.binary(path) if is_code and os.access(path, os.X_OK) else None
-            if binary and ".so" not in path and (self._reach == NEITHER or not binary.interpreter):
+            if self._is_blind(path):
                 self._mirror.check_can_run_blind([path])
                 self._give(self._cwd or path)
 

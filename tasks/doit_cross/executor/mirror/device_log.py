@@ -25,6 +25,8 @@ class DeviceLog:
         self._files, self._sandbox, self._of_a_script = files, sandbox, of_a_script
         self.written: set[str] = set()
         """The host paths whose changes it has shown, since the caller last cleared this."""
+        self.begun_empty: set[str] = set()
+        """Those that a program created only because it found nothing there to add to."""
         self._made: set[str] = set()
         """The device's own paths that tests have written."""
         self._first: dict[str, tuple[str, str]] = {}
@@ -84,6 +86,7 @@ class DeviceLog:
                 self._own_event(letter, short.replace(self._sandbox, "/$TMPDIR"), use, is_own=False)
             return
         if letter in _WRITES:
+            self.begun_empty.update([short] if letter in "ai" and short not in self.written else [])
             self.written.add(short)
             files.concealed.discard(short)
         elif files.concealed and any(is_within(short, each) for each in files.concealed if short.startswith(each)):

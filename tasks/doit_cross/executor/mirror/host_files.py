@@ -1,7 +1,6 @@
 """The host files in one sandbox, and what each use of a path adds to them."""
 
 import fnmatch
-import glob
 import os
 import stat
 from collections import ChainMap, Counter, defaultdict
@@ -20,7 +19,10 @@ from doit_cross.system.files import display_path, is_within
 LOOK, READ, CHANGE, LIST, TREE, MOVE, GLOB = "PRFLTMG"
 """The uses of a path. The library's device_paths.h describes them."""
 MAPPED_LINK = f"{SANDBOX}/./host"
+STAND_IN = "private/name it in the test's data"
+"""The text of the link that takes a private file's place. Nothing can be created through it."""
 _MOST_LINKS = 40
+_MAGIC = set("*?[{\\")
 _READ_AHEAD_AFTER, _READ_AHEAD_FILE, _READ_AHEAD_TOTAL = 3, 1 << 20, 32 << 20
 
 Note = Callable[[str, str], None]
@@ -67,6 +69,7 @@ class HostFiles:
         self.sends_libraries = True
         self.is_hidden, self._has_links = is_hidden, has_links
         self._placeholders = defaultdict[str, set[str]](set)
+        self._followed: set[str] = set()
         self._filled = Counter[str]()
         self._files: dict[str, StagedFile] = {}
         self._nodes: dict[str, Node] = {}
@@ -113,7 +116,7 @@ class HostFiles:
             if name == "..":
                 done = done.rpartition("/")[0]
                 continue
-            if use == GLOB and glob.has_magic(name):
+            if use == GLOB and _MAGIC.intersection(name):
                 self._match(done, name, waiting, note)
                 return ""
             here = f"{done}/{name}"
@@ -156,7 +159,7 @@ class HostFiles:
         if given is None or given.kind == "placeholder":
             self.offer(os.path.dirname(path), LOOK)
             self._placeholders[os.path.dirname(path)].discard(path)
-            self._nodes[in_sandbox(path)] = Node(in_sandbox(path), "link", text="private: name it in the test's data")
+            self._nodes[in_sandbox(path)] = Node(in_sandbox(path), "link", text=STAND_IN)
             self.given[path] = Given("absent", (0,))  # no file has this stamp, so the next program starts anew
             self.concealed.add(path)
 
@@ -314,18 +317,29 @@ class HostFiles:
             if use == TREE and kind != "absent":  # the C library examines each entry, where the log does not see it
                 note("Q" if kind in ("placeholder", "file") else "K", path)
             if kind == "link":
-                self.offer(path, LOOK)
+                self._follow(path, use, note)
             elif kind == "folder" and use != LIST and not is_within(path, self.context.session.state):
                 self._list(path, use, note)
 
+    def _follow(self, link: str, use: str, note: Note) -> None:
+        """Give what a listed link leads to. A walk may enter a folder there, and may come back to this link."""
+        if use != TREE or link in self._followed:
+            self.offer(link, LOOK)
+            return
+        self._followed.add(link)
+        try:
+            self.offer(link, TREE, note)
+        finally:
+            self._followed.remove(link)
+
     def _match(self, folder: str, pattern: str, waiting: list[str], note: Note) -> None:
         """Give what a glob may match. A pattern that we read otherwise than the C library gets the whole listing."""
-        self._list(folder or "/", LIST, note)
+        self._list(folder or "/", LIST if pattern.count("{") == pattern.count("}") else TREE, note)
         for name in self._names(folder or "/", no_note) if waiting else ():
             if fnmatch.fnmatchcase(name, pattern) or set(pattern) & set("[{\\"):
                 rest = "/".join([folder, name, *reversed(waiting)])
                 self.offer(rest, GLOB, note)
-                if not glob.has_magic(rest):
+                if _MAGIC.isdisjoint(rest):
                     note("P", rest)
 
 

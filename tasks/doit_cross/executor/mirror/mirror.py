@@ -14,7 +14,7 @@ from doit_cross.executor.mirror import beforehand
 from doit_cross.executor.mirror.commands import Command
 from doit_cross.executor.mirror.device_log import DeviceLog
 from doit_cross.executor.mirror.host_files import CHANGE, LOOK, HostFiles, Note, no_note
-from doit_cross.executor.mirror.sharing import Variables
+from doit_cross.executor.mirror.sharing import Variables, describes_this_host
 from doit_cross.executor.mirror.write_back import Changes, WriteBack
 from doit_cross.executor.watch import TestWatch
 from doit_cross.model.errors import NotGiven
@@ -136,8 +136,9 @@ class Mirror:
 
     def variable(self, asker: Asker, name: str) -> str | None:
         """Return an inherited variable's value. The paths in it are shared from now on."""
-        if (value := asker.variables.value(name)) is not None:
+        if not describes_this_host(name):
             asker.note("V", name)
+        if (value := asker.variables.value(name)) is not None:
             for reference in self._context.path_map.references(value):
                 (self.files.sharing.grant if reference.exists else self.files.sharing.pass_through)(reference.path)
         return value
@@ -145,7 +146,8 @@ class Mirror:
     def expect_unseen(self, asker: Asker) -> None:
         """Get ready for a program that cannot ask. It would take a placeholder for the file."""
         files, self._has_unseen = self.files, True
-        private = [path for path in files.placeholders() if files.sharing.is_private(path, files.given[path].mode)]
+        modes = {path: files.given[path].mode for path in files.placeholders()}
+        private = [path for path, mode in modes.items() if files.sharing.must_be_asked_for(path, mode)]
         self._flush()
         self._remove(private)
         for path in private:
@@ -230,7 +232,10 @@ class Mirror:
             for path in written if watch and is_final else ():  # a temporary file is part of the footprint too
                 assert watch
                 watch.announce(self._context.paths.resolved(path, follow=False))
-            self._write_back.apply(changes, watch)
+            try:
+                self._write_back.apply(changes, watch, self._log.begun_empty)
+            except NotGiven as error:
+                self._refusal = self._refusal or error
         elif watch:
             watch.on_device.after = (watch.on_device.after or {}) | self._write_back.states_after(changes)
         if is_final and self.writes_back:

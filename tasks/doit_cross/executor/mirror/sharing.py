@@ -10,7 +10,7 @@ from doit_cross.executor.context import BuildContext
 from doit_cross.executor.inputs.path_map import is_systems
 from doit_cross.model.errors import NotGiven
 from doit_cross.observe.inputs import WITHHELD
-from doit_cross.system.files import display_path
+from doit_cross.system.files import display_path, is_within
 from doit_cross.system.secrets import is_secret_variable, redact
 
 _ABOUT_THIS_HOST = re.compile(
@@ -108,7 +108,11 @@ class Sharing:
 
     def is_private(self, path: str, mode: int) -> bool:
         """Return whether others may not read a file. The project's own folder and those above it do not count."""
-        return not mode & 0o004 or self._is_closed(os.path.dirname(path))
+        return not mode & 0o004 or self._is_closed(os.path.dirname(self._context.path_map.origin(path)))
+
+    def must_be_asked_for(self, path: str, mode: int) -> bool:
+        """Return whether a file is private, and no work of a test's."""
+        return self.is_private(path, mode) and not any(map(self.was_made, (path, *_folders_above(path))))
 
     def check_absence(self, path: str) -> None:
         """Raise if a program that finds nothing at this path on the device would have found something here."""
@@ -123,9 +127,10 @@ class Sharing:
         return os.path.normpath(os.path.join(self._context.root, os.path.expanduser(written)))
 
     def _find_closed(self, folder: str) -> bool:
-        if folder in self._context.paths.bases or (folder in self._above and not self._context.paths.is_inside(folder)):
+        if any(is_within(base, folder) for base in self._context.paths.bases):
             return False
-        return folder != "/" and (not os.stat(folder).st_mode & 0o001 or self._is_closed(os.path.dirname(folder)))
+        is_closed = os.path.isdir(folder) and not os.stat(folder).st_mode & 0o001
+        return is_closed or self._is_closed(os.path.dirname(folder))
 
 
 def _folders_above(path: str) -> Iterator[str]:

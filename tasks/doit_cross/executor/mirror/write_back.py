@@ -10,8 +10,9 @@ from pathlib import Path
 
 from doit_cross.devices.base import GrowingSandbox, Status
 from doit_cross.executor.inputs.path_map import in_sandbox
-from doit_cross.executor.mirror.host_files import MAPPED_LINK, Given, HostFiles, stamp_of
+from doit_cross.executor.mirror.host_files import MAPPED_LINK, STAND_IN, Given, HostFiles, stamp_of
 from doit_cross.executor.watch import TestWatch
+from doit_cross.model.errors import NotGiven
 from doit_cross.state.digests import ABSENT, FOLDER
 from doit_cross.state.file_state import LINK, UNKNOWN, FileState
 from doit_cross.state.ownership import NOT_MADE, keep_copy, protecting, remove_if_ours, report_left_files
@@ -78,11 +79,12 @@ class WriteBack:
             return [("W", path)] if status else []
         return [("R" if stat.S_ISREG(here.st_mode) else "P", path), ("I" if status else "D", path)]
 
-    def apply(self, changes: Changes, watch: TestWatch | None) -> None:
+    def apply(self, changes: Changes, watch: TestWatch | None, begun_empty: set[str]) -> None:
         """Make the same changes here. The journal, or else a saved copy, keeps what they replace."""
         assert self._in_step is not None
         places = [in_sandbox(path) for path, each in changes.items() if each and stat.S_ISLNK(each.mode)]
         texts = self._sandbox.read_links(places) if places else {}
+        self._check_nothing_is_lost(changes, texts, begun_empty)
         changes = {path: status for path, status in changes.items() if not self._is_contested(path, status)}
         folders = {path: status for path, status in changes.items() if status and stat.S_ISDIR(status.mode)}
         for path in changes:
@@ -100,6 +102,20 @@ class WriteBack:
             self._set_attributes(self._real(path), status)
         for path, status in changes.items():
             self._record(path, status)
+
+    def _check_nothing_is_lost(self, changes: Changes, texts: Mapping[str, str], begun_empty: set[str]) -> None:
+        """Raise if a change was made without the file that this host has at its path."""
+        root = self._context.root
+        for path in changes:
+            if texts.get(in_sandbox(path)) == STAND_IN:
+                problem = f"it moves or copies a private file to {display_path(path, root)}, without asking for it"
+                raise NotGiven(problem, "name the file in the test's `data`, or let others read it")
+            given, real = self._files.given.get(path), self._real(path)
+            is_needed = path in begun_empty or self._files.sharing.is_withheld(real)
+            is_missed = (not given or given.kind == "absent") and not changed_since(real, self.began_ns)
+            if is_needed and is_missed and os.path.isfile(real):
+                problem = f"it changes {display_path(real, root)}, which this host has and the device was not given"
+                raise NotGiven(problem, "name it in the test's `data`, and not in devices.withhold; or remove it")
 
     def _has_changed(self, path: str, status: Status) -> bool:
         assert self._in_step is not None

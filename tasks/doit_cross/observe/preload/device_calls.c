@@ -3,8 +3,12 @@
 #include "device_paths.h"
 
 #ifdef ON_DEVICE
+#include <ftw.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 static void map(enum use use, struct place place, struct buffer *buffer) {
     if (place.argument) *place.argument = (word)map_path(use, place.folder, path_of(place), buffer);
@@ -83,16 +87,93 @@ void device_lists(struct call *call, struct place place) {
     lists(call, place);
 }
 
+/* Returns how much was put before a path to map it. The C library's answers about that path must not show this. */
+static size_t added_length(const char *given, const char *mapped) {
+    size_t added = given && strlen(mapped) > strlen(given) ? strlen(mapped) - strlen(given) : 0;
+    return added && strcmp(mapped + added, given) == 0 ? added : 0;
+}
+
+typedef int visitor(const char *, const struct stat *, int, struct FTW *);
+
+static __thread __attribute__((tls_model("initial-exec"))) const struct walk {
+    visitor *visit;
+    size_t added;
+    bool has_position; /* ftw passes none */
+} *current_walk;
+
+static int visit(const char *path, const struct stat *status, int kind, struct FTW *position) {
+    const struct walk *walk = current_walk;
+    struct FTW shown = walk->has_position ? *position : (struct FTW){0};
+    shown.base -= (int)walk->added;
+    int result = walk->visit(path + walk->added, status, kind, &shown);
+    current_walk = walk; /* the visitor may have jumped out of a walk of its own */
+    return result;
+}
+
 /* The host logs what lies below, as it sends that. */
 void walks(struct call *call, struct place place) {
+    const char *given = path_of(place);
     MAP(USE_TREE, place);
     log_existence(place.folder, path_of(place), 0);
+    const struct walk *outer = current_walk;
+    const struct walk walk = {(visitor *)pointer(call->arguments[1]), added_length(given, path_of(place)),
+                              call->name[*call->name == '_' ? 2 : 0] == 'n'};
+    current_walk = &walk;
+    call->arguments[1] = (word)visit;
     invoke(call);
+    current_walk = outer;
 }
 
 void globs(struct call *call, struct place place) {
+    const char *given = path_of(place);
     MAP(USE_GLOB, place);
+    if (!given) {
+        invoke(call);
+        return;
+    }
+    BUFFER(folder);
+    add_bytes(&folder, path_of(place), strcspn(path_of(place), "*?[{\\"));
+    if (strlen(path_of(place)) > folder.size) cut(&folder, (size_t)(base_name(folder.text) - folder.text));
+    if (folder.size) log_existence(AT_FDCWD, folder.text, 0);
+    size_t added = added_length(given, path_of(place));
     invoke(call);
+    const glob_t *found = pointer(call->arguments[3]);
+    size_t first = (int)call->arguments[1] & GLOB_DOOFFS ? found->gl_offs : 0;
+    for (size_t at = 0; added && (int)call->result == 0 && at < found->gl_pathc; at++) {
+        char *path = found->gl_pathv[first + at];
+        if (strncmp(path, path_of(place), added) == 0) memmove(path, path + added, strlen(path + added) + 1);
+    }
+}
+
+/* A socket's name has about 100 bytes, so its folder is named by a descriptor. */
+void with_mapped_address(struct call *call, bool is_bind) {
+    const struct sockaddr_un *given = pointer(call->arguments[1]);
+    struct sockaddr_un address = {AF_UNIX, ""};
+    size_t size = (socklen_t)call->arguments[2];
+    long folder = -1;
+    if (sandbox() && given && size > sizeof(sa_family_t) && size <= sizeof address && given->sun_family == AF_UNIX) {
+        BUFFER(name);
+        BUFFER(mapped);
+        add_bytes(&name, given->sun_path, strnlen(given->sun_path, size - sizeof(sa_family_t)));
+        if (map_path(USE_LOOK, AT_FDCWD, name.text, &mapped) != name.text) {
+            cut(&mapped, (size_t)(base_name(mapped.text) - mapped.text));
+            folder = KERNEL(openat, AT_FDCWD, mapped.text, O_PATH | O_CLOEXEC);
+        }
+        struct buffer path = {address.sun_path, 0, sizeof address.sun_path};
+        ADD(&path, "/proc/self/fd/");
+        add_number(&path, (unsigned long)folder);
+        ADD(&path, "/", base_name(name.text));
+    }
+    if (folder >= 0) {
+        call->arguments[1] = (word)&address;
+        call->arguments[2] = (word)sizeof address;
+    }
+    if (is_bind) {
+        binds(call, call->arguments);
+    } else {
+        connects(call, (int)call->arguments[0], call->arguments[1], call->arguments[2]);
+    }
+    if (folder >= 0) KERNEL(close, folder);
 }
 
 void starts_walk(struct call *call) {

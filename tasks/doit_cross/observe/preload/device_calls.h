@@ -14,6 +14,7 @@ __typeof__(links) device_links, device_creates_symlink;
 __typeof__(moves) device_moves;
 __typeof__(alters) device_alters;
 
+void with_mapped_address(struct call *call, bool is_bind);
 void starts_walk(struct call *call);
 void names_working_folder(struct call *call, word given_buffer, size_t size);
 void opens_temporary(struct call *call);

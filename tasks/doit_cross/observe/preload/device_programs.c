@@ -9,6 +9,7 @@
 #include "exec.h"
 
 #ifdef ON_DEVICE
+#include <stdlib.h>
 enum { ANSWER_SIZE = 1 << 17, LONGEST_QUESTION = 60000, MAX_CHANGES = 48 };
 enum reach { NEITHER = '0', ONLY_CHILDREN = '1', ITSELF = '2' };
 
@@ -70,6 +71,22 @@ void runs_command(struct call *call, struct place command) {
         }
     }
     forget_all();
+    invoke(call);
+}
+
+/* The C library expands the words by itself, as a shell would that cannot ask. */
+void expands_words(struct call *call) {
+    char *const argv[] = {"sh", pointer(call->arguments[0]), NULL};
+    SIZED_BUFFER(answer, ANSWER_SIZE);
+    if (sandbox() && ask_about(NEITHER, 'w', SHELL, argv, &answer)) {
+        const char *text = answer.text;
+        for (; *text; text = next_text(text)) {
+            BUFFER(name);
+            add_bytes(&name, text, strcspn(text, "="));
+            setenv(name.text, text + name.size + 1, false);
+        }
+        call->arguments[0] = (word)next_text(text + 1);
+    }
     invoke(call);
 }
 

@@ -122,13 +122,16 @@ const char *before_dlopen(const char *path, const void *caller_address) {
     if (!path || !*path) return path;
     int saved_errno = errno;
 #ifdef ON_DEVICE
-    path = fetch_library(path);
+    if (*path != '$') path = fetch_library(path);
 #endif
     struct caller caller = {(uintptr_t)caller_address, program};
     if (settings.log) dl_iterate_phdr(find_caller, &caller);
     if (strchr(path, '/')) {
         BUFFER(expanded);
         add_expanded(&expanded, &caller.object, path, strlen(path));
+#ifdef ON_DEVICE
+        if (*path == '$') fetch_library(expanded.text);
+#endif
         log_path(mode_of(AT_FDCWD, expanded.text, 0) ? EVENT_CODE : EVENT_MISSING, AT_FDCWD, expanded.text);
     } else if (settings.log) {
         search(&caller.object, path);

@@ -167,7 +167,7 @@ TIME64(SET_OPEN, __futimens_time64) TIME64(SET_AT, __utimensat_time64) TIME64(SE
 
 /* Commands, whose shell starts inside the C library */
 #define POPEN(name) WRAP_POINTER(name, runs_command(call, PATH(0)))
-WRAP(system, runs_command(call, PATH(0))) POPEN(popen) POPEN(_IO_popen)
+WRAP(system, runs_command(call, PATH(0))) POPEN(popen) POPEN(_IO_popen) WRAP(wordexp, expands_words(call))
 
 #ifdef ON_DEVICE
 #define FTS_OPEN(name) WRAP_POINTER(name, starts_walk(call))
@@ -183,7 +183,6 @@ WRAP(setenv, sets_variable(call, (int)a[2])) WRAP(unsetenv, sets_variable(call, 
 #else
 #define FTS_READ(name) WRAP_POINTER(name, continues_walk(call))
 FTS_READ(fts_read) FTS_READ(fts64_read) TIME64(FTS_READ, __fts64_read_time64)
-WRAP(wordexp, expands_words(call))
 
 #define GETENV(name) WRAP_POINTER(name, log_text(EVENT_VARIABLE, pointer(a[0])); invoke(call))
 #define SPAWN_CHDIR(name) WRAP(name, log_path(EVENT_RESOLVE, AT_FDCWD, pointer(a[1])); notes_spawn_folder(call, true))
@@ -202,13 +201,19 @@ WRAP(fork, forget_all(); invoke(call))
 #else
 #define SEMAPHORE ""
 #endif
+#ifdef ON_DEVICE
+#define CONNECT(name) WRAP(name, with_mapped_address(call, false))
+WRAP(bind, with_mapped_address(call, true))
+#else
 #define CONNECT(name) WRAP(name, connects(call, (int)a[0], a[1], a[2]))
+WRAP(bind, binds(call, a))
+#endif
 #define SEND(name) WRAP(name, sends(call, a, false))
 #define SEND_SEVERAL(name) WRAP(name, sends(call, a, true))
 #define HOST(name) WRAP(name, looks_up_host(call, pointer(a[0])))
 #define KEY(name) WRAP(name, uses_queue(call, NULL, (int)a[0]))
 #define QUEUE(name) WRAP(name, uses_queue(call, pointer(a[0]), 0))
-WRAP(bind, binds(call, a)) CONNECT(connect) CONNECT(__connect) WRAP(sendto, connects(call, (int)a[0], a[4], a[5]))
+CONNECT(connect) CONNECT(__connect) WRAP(sendto, connects(call, (int)a[0], a[4], a[5]))
 SEND(sendmsg) TIME64(SEND, __sendmsg64) SEND_SEVERAL(sendmmsg) TIME64(SEND_SEVERAL, __sendmmsg64)
 HOST(gethostbyname) HOST(gethostbyname2) HOST(gethostbyname_r) HOST(gethostbyname2_r) HOST(res_query) HOST(res_search)
 WRAP(getaddrinfo, const struct addrinfo *hints = pointer(a[2]);
