@@ -8,7 +8,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchmarks import edit_loop, growth, limits, real_projects, short_tests
+from benchmarks import edit_loop, growth, limits, real_projects, sharing, short_tests
 from benchmarks.bench import Bench
 from support.devices import AdbServer
 
@@ -21,6 +21,7 @@ PARTS = {
     "files": limits.small_files,
     "growth": growth.tenfold,
     "memory": limits.memory,
+    "shared": sharing.shared_passes,
     "googletest": real_projects.googletest,
 }
 

@@ -64,7 +64,7 @@ def test_a_second_build_pass_leaves_no_early_job_unaccounted_for():
     run.devices = SimpleNamespace(open_early=lambda: None, compatible=lambda *_: [Phone()])
     run.look_up, run.job = lambda *_: CacheLookup(reasons={"t": "new"}), lambda *_: HeldJob()
     cache = SimpleNamespace(
-        record=lambda name: SimpleNamespace(footprint=None),
+        last_footprint=lambda name: None,
         context=None,
         collector=SimpleNamespace(inputs_of=lambda *_: SimpleNamespace(references={})),
     )

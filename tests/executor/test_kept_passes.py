@@ -95,7 +95,7 @@ def test_any_file_that_is_read_counts_and_failures_are_never_kept(shared):
     assert shared.doit("test_arm", code=1).tests_run == broken
     shared.write(FILES | {"alone.c": (shared.root / "alone.c").read_text()})
     (shared.root / "private/pictures/two").unlink()
-    assert shared.doit("test_arm").tests_run == broken
+    assert shared.doit("test_arm").tests_run == set(), "the earlier passes hold again"
 
 
 def test_a_file_that_was_missing_counts(shared):

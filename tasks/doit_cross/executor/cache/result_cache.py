@@ -166,7 +166,7 @@ class ResultCache:
                             (each.doubt for each in newer if each.doubt and each.speaks_of(run)), None
                         )
                     if not change:
-                        if run.source and run not in self._own_runs(test.name):
+                        if reason or (run.source and run not in self._own_runs(test.name)):  # it is the latest now
                             self.passes.record(test.name, run)
                         return device.info, run
                     reason = reason or change

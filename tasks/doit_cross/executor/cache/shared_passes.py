@@ -11,7 +11,7 @@ import threading
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -156,14 +156,15 @@ def _says_the_same(one: TestRun, other: TestRun) -> bool:
 def _has_secret(test: TestSpec, run: TestRun) -> bool:
     """A record has only the hashes of variables and commands, but a short secret can be found from its hash."""
     inputs = run.footprint.inputs
-    names: Iterable[str] = (
+    names = (
         *(key[1:] for key, state in inputs.items() if key[0] == VARIABLE and state != ABSENT),
         *(each.rpartition("=")[0] for each in inputs.get(ENVIRONMENT, "").split()),
         *(key[1:] for key in run.entries if key[0] == "$"),
         *test.env,
     )
+    values = (*test.argv, *test.env.values(), *test.env_changes, *(os.environ.get(name, "") for name in names))
     try:
-        text = "\n".join((msgspec.json.encode(run).decode(), *test.argv, *test.env.values(), *test.env_changes))
+        text = "\n".join((msgspec.json.encode(run).decode(), *values))
     except UnicodeEncodeError:  # a file name that is not UTF-8 has no place in JSON
         return True
     return any(map(is_secret_variable, names)) or redact(text) != text
