@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import resource
 import select
 import socket
 import sys
@@ -13,6 +14,7 @@ LINUX_ONLY = {
     socket: "SO_PEERCRED MSG_CMSG_CLOEXEC SOCK_CLOEXEC TCP_QUICKACK TCP_KEEPIDLE TCP_USER_TIMEOUT",
     fcntl: "F_SETPIPE_SZ F_GETPIPE_SZ",
     select: "epoll",
+    resource: "prlimit",
 }
 for module, names in LINUX_ONLY.items():
     for name in names.split():

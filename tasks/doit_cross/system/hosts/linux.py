@@ -3,13 +3,14 @@
 import atexit
 import contextlib
 import fcntl
+import functools
 import os
-import resource
 import select
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from doit_cross.system.hosts.posix import Posix, ProcessEntry
 
@@ -59,8 +60,7 @@ class Linux(Posix):
 
     def mark(self, pid: int, number: int) -> None:
         """The mark is the limit on file locks, which Linux ignores. It outlasts a new session and a new environment."""
-        with contextlib.suppress(OSError, ValueError):
-            resource.prlimit(pid, _RLIMIT_LOCKS, (number, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+        _limit_on_locks(pid, number)
 
     def marked(self, first_pid: int, number: int) -> list[int]:
         found: list[int] = []
@@ -89,7 +89,7 @@ class Linux(Posix):
             if Path("/proc/1/comm").read_text(errors="replace").startswith(_REAPS_NOTHING):
                 import ctypes
 
-                ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+                _c_library().prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
                 threading.Thread(target=self._keep_reaping, daemon=True).start()
                 atexit.register(self._reap)
 
@@ -118,7 +118,7 @@ class Linux(Posix):
         reading, writing = os.pipe()
         try:
             # tee(2) copies from a pipe and leaves the bytes in it. Python has no name for it.
-            tee = ctypes.CDLL(None, use_errno=True).tee
+            tee = _c_library().tee
             if (count := tee(pipe, writing, ctypes.c_size_t(size), _SPLICE_F_NONBLOCK)) < 0:
                 raise OSError(ctypes.get_errno(), "tee")
             return os.read(reading, count) if count else b""
@@ -136,10 +136,30 @@ class Linux(Posix):
         return bool(poll.poll(None if seconds is None else seconds * 1000))
 
 
+@functools.cache
+def _c_library() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def _limit_on_locks(pid: int, new: int | None = None) -> int | None:
+    """Return a process's limit, and then set it to `new`. Some of conda's Pythons lack `resource.prlimit`."""
+    import ctypes
+
+    prlimit = getattr(_c_library(), "prlimit64", None) or _c_library().prlimit  # musl's has 64 bits anyway
+    limits = (ctypes.c_uint64 * 2)()
+    if prlimit(pid, _RLIMIT_LOCKS, None, limits):
+        return None
+    if new is not None:
+        prlimit(pid, _RLIMIT_LOCKS, (ctypes.c_uint64 * 2)(new, limits[1]), None)
+    return int(limits[0])
+
+
 def _bears(pid: int, number: int) -> bool:
     """A zombie has no program. Our own strace ends by itself, once the last process that it watches has."""
     with contextlib.suppress(OSError):
-        if resource.prlimit(pid, _RLIMIT_LOCKS)[0] == number:
+        if _limit_on_locks(pid) == number:
             with open(f"/proc/{pid}/stat", "rb") as file:
                 name, _, rest = file.read().rpartition(b") ")
             return not (rest.startswith(b"Z") or name.endswith(b"(strace"))
