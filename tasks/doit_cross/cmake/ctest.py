@@ -137,6 +137,8 @@ def list_tests(
 ) -> CTestListing:
     """Return the build's tests. Without a launcher, cases that only a device can list may be missing."""
     cached = load_test_listing(session, build)
+    if cached and build.archived:
+        return cached
     if cached and not listing_changes(session, cached) and not (launcher and _needs_device_again(cached, launcher)):
         return cached
     scratch = session.state / "work" / file_name(f"ctest.{build.name}")
@@ -145,11 +147,15 @@ def list_tests(
             listing = _list_anew(CTestLister(session, build, codemodel, scratch), launcher)
         finally:
             remove(scratch)
-        in_state, in_build = _stores(session, build)
-        chosen, other = (in_build, in_state) if _holds_secret(listing) else (in_state, in_build)
-        other.remove(KIND, build.name)
-        chosen.write(KIND, build.name, listing, only_here=True)
+        save_test_listing(session, build, listing)
     return listing
+
+
+def save_test_listing(session: Session, build: Build, listing: CTestListing) -> None:
+    in_state, in_build = _stores(session, build)
+    chosen, other = (in_build, in_state) if not build.archived and _holds_secret(listing) else (in_state, in_build)
+    other.remove(KIND, build.name)
+    chosen.write(KIND, build.name, listing, only_here=True)
 
 
 def _stores(session: Session, build: Build) -> tuple[Store, Store]:

@@ -78,7 +78,7 @@ class Inventory:
 
     def written_since(self, began_ns: int) -> set[str]:
         """Return the files of our folder that changed, for a command that could not be watched."""
-        found = self._all_files(()) if not self.is_in_source else []
+        found = self.all_files(()) if not self.is_in_source else []
         return {path for path in found if os.path.isfile(path) and changed_since(path, began_ns)}
 
     def guarded(self, paths: Iterable[str]) -> contextlib.AbstractContextManager[None]:
@@ -144,7 +144,7 @@ class Inventory:
 
     def _candidates(self, keep: Sequence[Path]) -> list[str]:
         if self.is_ours:
-            return self._all_files(keep)
+            return self.all_files(keep)
         made = [path for path in self.sources.digests() if self.is_inside(path)]
         folders = {self._folder, *(os.path.dirname(path) for path in made)}
         records = [f"{folder}/CMakeFiles" for folder in folders] + [f"{self._folder}/{name}" for name in CMAKE_RECORDS]
@@ -164,7 +164,8 @@ class Inventory:
         known |= self._session.digests.of_all([*binaries, *folders, *cache, *filter(self.is_bookkeeping, paths)])
         return {path: known.get(path, NOT_MADE) for path in paths}
 
-    def _all_files(self, keep: Sequence[Path]) -> list[str]:
+    def all_files(self, keep: Sequence[Path]) -> list[str]:
+        """Return what is in the build folder, apart from our marks and `keep`."""
         folder = self._build.folder
         ours = [folder / MARKER_FILE, folder / ".gitignore", self._store.folder]
         tops = list(map(str, contents(folder, [*keep, *ours])))

@@ -1,5 +1,7 @@
 """Builds and test suites with their settings resolved, as steps use them."""
 
+import os
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +14,34 @@ from doit_cross.config.settings import Settings
 from doit_cross.model.options import Selection
 from doit_cross.model.variant import Variant
 from doit_cross.system.secrets import redact
+
+
+class Archived(Struct, frozen=True, kw_only=True):
+    """What sets a build from a test archive apart."""
+
+    there: str
+    """The top of the builder's checkout."""
+    here: str
+    left_out: frozenset[str] = frozenset()
+    """The files and folders that the builder had, and that are not packed."""
+    sysroot: str = ""
+    """The builder's name for `carried_sysroot`."""
+    carried_sysroot: str = ""
+    library_folders: tuple[str, ...] = ()
+    system_libraries: frozenset[str] = frozenset()
+
+    @property
+    def is_moved(self) -> bool:
+        return self.there != self.here
+
+    def moved(self, text: str) -> str:
+        """Return a text with the builder's paths in it led to this checkout."""
+        start = r"(?:(?<![\w./+-])|(?<=^-[A-Za-z])|(?<=file://))"
+        pattern = rf"{start}{re.escape(self.there)}(?![\w.+-])"
+        return re.sub(pattern, lambda _: self.here, text) if self.there in text else text
+
+    def is_left_out(self, path: str) -> bool:
+        return path in self.left_out or (len(path) > len(self.here) and self.is_left_out(os.path.dirname(path)))
 
 
 class Build(Struct, frozen=True, kw_only=True):
@@ -29,6 +59,8 @@ class Build(Struct, frozen=True, kw_only=True):
     """Which of the variant's builds this is: its own, the one for packages, `publish.consumer`'s or a host tool's."""
     consumes: "Build | None" = None
     """For `publish.consumer`, the build whose package it uses. It takes the toolchain of that one's preset."""
+    archived: Archived | None = None
+    """Set if it is not built here, but taken from a test archive."""
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """Our C libraries and programs for one variant, each built when it is first needed."""
 
+import contextlib
 import re
 import threading
 from pathlib import Path
@@ -7,11 +8,14 @@ from typing import Literal
 
 from doit_cross.config.resolved import Build
 from doit_cross.devices.compiler import variant_compiler
+from doit_cross.devices.remote.agent_source import SOURCE_FOLDER
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable
-from doit_cross.observe.watcher import SOURCES
+from doit_cross.model.variant import ABIS
+from doit_cross.observe.watcher import SOURCES, HostTools
 from doit_cross.state.c_programs import LIBRARY, built_once
 from doit_cross.state.session import Session
+from doit_cross.state.unpacked import Unpacked, host_program
 
 _NATIVE = Path(__file__).with_name("native")
 
@@ -19,6 +23,7 @@ Helper = Literal[
     "client", "stopwatch", "guest library", "device library", "64-bit library", "load check", "load check library"
 ]
 _FOR_THIS_HOST = ("client", "stopwatch")
+_AGENTS = {False: "device agent", True: "static device agent"}
 _RECIPES: dict[Helper, tuple[tuple[str, ...], list[Path]]] = {
     "client": ((), [_NATIVE / "client.c"]),
     "stopwatch": ((), [_NATIVE / "stopwatch.c"]),
@@ -48,6 +53,8 @@ class Helpers:
     def _build(self, helper: Helper, build: Build) -> Path | None:
         flags, sources = _RECIPES[helper]
         try:
+            if build.archived and (helper not in _FOR_THIS_HOST or self._session.service(HostTools).is_packed):
+                return _packed(self._session, helper, build)
             compiler = None if helper in _FOR_THIS_HOST else variant_compiler(build)
             if compiler and helper == "64-bit library":
                 compiler = _for_64_bits(compiler)
@@ -55,6 +62,38 @@ class Helpers:
         except Unavailable as error:
             self._session.console.note(f"{error.message}: going on without it")
             return None
+
+
+def agent_program(session: Session, build: Build, *, is_static: bool) -> Path:
+    if build.archived:
+        return _packed(session, _AGENTS[is_static], build)
+    flags, sources = ["-static"] if is_static else ["-fPIE", "-pie"], sorted(SOURCE_FOLDER.glob("*.c"))
+    return built_once(session, f"the device agent for {build.name}", sources, flags, variant_compiler(build))
+
+
+def programs_for_tests(session: Session, build: Build) -> dict[str, Path]:
+    """Build all that a variant's tests may need on any device, and return it by name, for a test archive."""
+    variant, wanted = build.variant, list[Helper](["client", "device library"])
+    if variant.os == "armlinux":
+        wanted.append("guest library")
+    if variant.os == "android" and ABIS[variant.abi].bits == 32:
+        wanted.append("64-bit library")
+    files = {_name(helper, build): session.service(Helpers).file(helper, build) for helper in wanted}
+    files[host_program("library")] = session.service(HostTools).file
+    for is_static, name in _AGENTS.items():
+        with contextlib.suppress(Unavailable):  # not every toolchain links statically
+            files[_name(name, build)] = agent_program(session, build, is_static=is_static)
+    return {name: file for name, file in files.items() if file}
+
+
+def _name(program: str, build: Build) -> str:
+    return host_program(program) if program in _FOR_THIS_HOST else f"{program} for {build.name}"
+
+
+def _packed(session: Session, program: str, build: Build) -> Path:
+    if not (path := session.service(Unpacked).programs.get(_name(program, build))):
+        raise Unavailable(f"the archive has no {_name(program, build)}", "pack it where that can be built")
+    return path
 
 
 def _for_64_bits(compiler: Command) -> Command:

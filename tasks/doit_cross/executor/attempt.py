@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from doit_cross.devices.base import Device, Meter, ProcessExit
+from doit_cross.executor.archived import check_uses
 from doit_cross.executor.context import CATCH2_V2, STARTS_PROGRAMS
 from doit_cross.executor.frameworks import FrameworkReport, is_plain_run
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
@@ -89,6 +90,7 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
         raise Unavailable(f"cannot save a file that it changes: {watch.error}", "free some space, or let it be read")
     if launcher:
         end = launcher.checked(end, observed.job)
+    check_uses(context, observed.job)
     if any(output.python[pattern].found for pattern in test.rules.forbidden):
         from doit_cross.devices.symbols import symbolise_log
 

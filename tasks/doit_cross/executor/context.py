@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from doit_cross.api import RESULTS
 from doit_cross.cmake.prebuilt import PrebuiltLibraries
 from doit_cross.elf.binary import Binary, string_ranges
@@ -20,6 +22,7 @@ from doit_cross.executor.results import results_archive
 from doit_cross.model.advice import install_advice
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import UsageError
+from doit_cross.state.carried import carried_folder
 from doit_cross.state.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
 from doit_cross.state.file_state import ProjectPaths
 from doit_cross.state.leftovers import Leftovers
@@ -78,6 +81,7 @@ class BuildContext:
         """The places where files that tests wrote may be removed."""
         self.has_results = any(RESULTS in value for value in build.additions.env.values())
         """Whether a plugin gives each test a folder for results."""
+        self._carried = carried_folder(self.root)
         self._elf_cache = session.service(ElfCache)
         self._qemu = functools.cache(self._find_qemu)
         compilers = codemodel.compilers.values()
@@ -98,7 +102,14 @@ class BuildContext:
 
     def binary(self, path: str) -> Binary | None:
         digest = self.session.digests.of(path)
-        return None if digest in (ABSENT, FOLDER, SPECIAL) else self._elf_cache.binary(path, digest)
+        binary = None if digest in (ABSENT, FOLDER, SPECIAL) else self._elf_cache.binary(path, digest)
+        if binary and binary.search_path and self.build.archived:
+            return replace(binary, search_path=tuple(map(self.moved, binary.search_path)))
+        return binary
+
+    def moved(self, text: str) -> str:
+        """Return a text with the paths of an archive's builder in it led to this checkout."""
+        return self.build.archived.moved(text) if self.build.archived else text
 
     def marks(self, files: Iterable[str]) -> set[str]:
         """Return the marks in these programs and libraries, leaving out the toolchain's own."""
@@ -120,7 +131,7 @@ class BuildContext:
             ranges = string_ranges(file) or [(0, len(content) - binary.debug_bytes)]
             held = {os.fsdecode(each): None for at, size in ranges for each in pattern.findall(content, at, at + size)}
         search_path = ":".join(binary.search_path)
-        return [os.path.normpath(each) for each in held if each not in search_path]
+        return [os.path.normpath(each) for each in held if self.moved(each) not in search_path]
 
     def strings_among(self, path: str, purpose: str, texts: tuple[str, ...]) -> list[str]:
         return self._elf_cache.find(path, self.session.digests.of(path), purpose, texts)
@@ -167,8 +178,10 @@ class BuildContext:
     def is_standard_library_folder(self, folder: str) -> bool:
         """Return whether the loader looks there by itself."""
         sysroot = self.toolchain.sysroot
-        if sysroot and sysroot.name and is_within(folder, sysroot):
+        if sysroot and sysroot.name and is_within(folder, sysroot) and str(sysroot) != self._carried:
             return True
+        if is_within(folder, self._carried):
+            return False
         # A cross compiler's folders are not the loader's. One that holds a C library must not displace the sysroot's.
         return folder in self._compiler_folders and (not sysroot or os.path.exists(f"{folder}/libc.so.6"))
 
@@ -190,6 +203,10 @@ class BuildContext:
         own = test.emulator or self.test_list.listing.emulator
         is_qemu = bool(own) and os.path.basename(own[0]).startswith("qemu-")
         program, *options = own if is_qemu else self.toolchain.emulator
+        if archived := self.build.archived:  # a script names the builder's qemu and sysroot
+            program = program if os.path.exists(program) else os.path.basename(program)
+            sysroots = {archived.sysroot: archived.carried_sysroot, f"{archived.sysroot}/": archived.carried_sysroot}
+            options = [sysroots.get(each) or archived.moved(each) for each in options]
         if options[-2:] == ["-E", f"{LIBRARY_PATH}={self._runtime_folder}"]:  # it would hide the test's own search path
             del options[-2:]
         return (self._qemu(program), *options, *(("-cpu", info.qemu_cpu) if info.qemu_cpu else ()))

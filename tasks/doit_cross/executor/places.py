@@ -12,6 +12,7 @@ from doit_cross.cmake.ctest_environment import modified, parse_change
 from doit_cross.devices.base import Launch, ProcessExit, Sandbox
 from doit_cross.devices.helpers import Helpers
 from doit_cross.devices.host import run_on_host
+from doit_cross.executor.archived import check_can_run_alone, moved_variables
 from doit_cross.executor.context import (
     BYPASSES_LIBC,
     CHECKS_LEAKS,
@@ -52,13 +53,17 @@ class HostPlace:
         launch = _plain_launch(context, inputs, self.sandbox.path if self.sandbox else "")
         if watch:
             launch = replace(launch, env=dict.fromkeys(_withheld()) | launch.env | watch.variables())
+        launch = replace(launch, env=launch.env | moved_variables(context))
         marks = context.marks(inputs.code)
         if not marks.isdisjoint(CHECKS_LEAKS):
             launch = _for_sanitizers(self, launch, watch, _NO_PTRACE if self.info.is_qemu else "")
         if self.info.is_qemu and not test.is_script:
             return self._under_qemu(launch, inputs, marks, watch, name)
         if not (watch and (library := context.session.service(HostTools).library)):
+            check_can_run_alone(context, inputs)
             return launch
+        if context.build.archived and not (test.is_script or context.can_preload(library, inputs.code[0])):
+            check_can_run_alone(context, inputs)
         preloads = _joined(library, launch.env.get("LD_PRELOAD", os.environ.get("LD_PRELOAD")))
         return replace(launch, argv=(*FIRST_PROGRAM, *launch.argv), env=launch.env | {"LD_PRELOAD": preloads})
 
@@ -75,8 +80,10 @@ class HostPlace:
             env["QEMU_LD_PREFIX"] = str(context.toolchain.sysroot)
         library = context.session.service(Helpers).file("guest library", context.build)
         can_enter = context.can_preload(str(library or ""), inputs.code[0]) and marks.isdisjoint(BYPASSES_LIBC)
+        if not can_enter:
+            check_can_run_alone(context, inputs)
         # They are for the program, and qemu's own loader rejects them.
-        is_needed = watch or not marks.isdisjoint(STARTS_PROGRAMS)
+        is_needed = watch or context.build.archived or not marks.isdisjoint(STARTS_PROGRAMS)
         if preloads := _joined(
             plain_path(library) if library and can_enter and is_needed else "", env.get("LD_PRELOAD")
         ):
@@ -139,6 +146,7 @@ class DevicePlace:
         # A debugger starts the program, and not our agent, so nobody could answer its questions.
         maps_paths, used = self.can_ask(inputs) and not is_debugged, self.asked_last_time.get(test.name, ())
         if not (maps_paths or is_debugged or test.is_isolated):
+            check_can_run_alone(context, inputs)
             self.mirror.check_can_run_blind(inputs.code)
         self.mirror.prepare(asker, inputs, used, asks=maps_paths)
         launch = _plain_launch(context, inputs, self.sandbox.path)

@@ -51,6 +51,8 @@ class Options(Struct, frozen=True, kw_only=True):
     list_tests: bool = False
     packages: Path | None = None
     """The folder of packages that `upload` sends instead of building any."""
+    archive: Path | None = None
+    """The file that `pack_tests` writes, or from which test verbs take their builds."""
     offline: bool = False
     dry_run: bool = False
     watch: bool = False

@@ -14,11 +14,13 @@ from doit_cross.observe.inputs import CODE, CONTENT, EXISTENCE, LINK, LISTING, M
 from doit_cross.observe.logs import ObservedJob
 from doit_cross.observe.paths import PathNames
 from doit_cross.state import file_state
+from doit_cross.state.carried import as_on_builder
 from doit_cross.state.digests import ABSENT, FOLDER, SPECIAL
 from doit_cross.state.file_state import UNKNOWN, FileState, ProjectPaths
 from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.session import Session
 from doit_cross.state.undo import Change
+from doit_cross.state.unpacked import Unpacked
 from doit_cross.system.files import changed_since, display_path, is_within
 
 FILE_KINDS = CONTENT + CODE + EXISTENCE + LINK + LISTING + MODE + WRITABLE
@@ -103,6 +105,7 @@ class View(InputStates):
         super().__init__(session, {}, lambda path: False)
         self.env = {name: value for name, value in self.env.items() if not inputs.WITHHELD.fullmatch(name)}
         self._code_digest = code_digest or session.digests.of
+        self._unpacked = session.service(Unpacked)
         self._overlay: dict[str, FileState] = {}
         self._in_folder: dict[str, set[str]] = {}
         self._on_disk: dict[str, str] = {}
@@ -120,6 +123,9 @@ class View(InputStates):
         if hidden is None:
             hidden = (path for path, each in session.service(Leftovers).recorded().items() if each.is_in_build_folder)
         return cls(session, dict.fromkeys(hidden, FileState(ABSENT)), code_digest)
+
+    def path(self, key: str) -> str:
+        return self._unpacked.place_of(key[1:]) if key[1:2] == "/" else super().path(key)
 
     def counts(self, variable: str) -> bool:
         return not (inputs.WITHHELD.fullmatch(variable) or variable.startswith(("DOIT_CROSS_", "CCACHE_NOINODE")))
@@ -287,7 +293,8 @@ class FootprintReader:
             return True
         if path in self._changes and key[0] != LISTING:
             return False
-        if key in (job.found if state == ABSENT else job.missing):
+        is_carried = as_on_builder(path, self._view.root) != path  # the loader may have missed it at its first place
+        if key in (job.found if state == ABSENT else job.missing) and not is_carried:
             return True
         if key[0] == LISTING and changed_since(path, began_ns):
             others = (f"{path}/{name}" for name in self._view.names_in(path) or ())
@@ -304,4 +311,4 @@ class FootprintReader:
         return {*self._changes, *map(os.path.dirname, self._changes), self._view.root}
 
     def _key(self, kind: str, path: str) -> str:
-        return kind + display_path(path, self._view.root)
+        return kind + display_path(as_on_builder(path, self._view.root) or "/", self._view.root)

@@ -9,6 +9,7 @@ from pathlib import Path
 from doit_cross.model.errors import Unavailable
 from doit_cross.observe.inputs import InputStates
 from doit_cross.state.c_programs import programs_folder
+from doit_cross.state.carried import carried_folder
 from doit_cross.system.files import is_within
 from doit_cross.system.processes import capture
 
@@ -36,6 +37,7 @@ class PathNames:
     def __init__(self, states: InputStates, build_folders: Iterable[Path]) -> None:
         self._root, self._env = states.root, states.env
         self._build_folders = [str(folder) for folder in build_folders if not is_within(self._root, folder)]
+        self._carried = f"{carried_folder(self._root)}/"
         self._real = functools.cache(os.path.realpath)
         self._exists = functools.cache(os.path.lexists)
         self._aliases = {self._real(each): each for each in (*self._build_folders, self._root)}
@@ -115,6 +117,8 @@ class PathNames:
         return path if self._exists(f"{path}/.git") else self.work_tree(folder)
 
     def _named(self, path: str) -> str:
+        if path.startswith(self._carried):
+            return path
         for real, name in self._aliases.items():
             if is_within(path, real):
                 return "" if _ANYWHERE.search(path, len(real)) or self._is_cached(path) else name + path[len(real) :]

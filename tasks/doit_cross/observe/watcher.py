@@ -13,6 +13,7 @@ from doit_cross.state.c_programs import INSTALL_COMPILER, LIBRARY, built_once, p
 from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.session import Session
 from doit_cross.state.store import file_name
+from doit_cross.state.unpacked import Unpacked, host_program
 from doit_cross.system.files import remove
 from doit_cross.system.hosts import host_system
 from doit_cross.system.processes import capture
@@ -52,14 +53,19 @@ class HostTools:
         self.strace = (str(session.machine.which("strace") or "strace"), *STRACE_OPTIONS)
         """The strace command, up to the log's name."""
         self.library = ""
+        self.file: Path | None = None
+        self.is_packed = False
+        """Whether the library is a test archive's, whose programs therefore suit this host."""
         self.problem: Unavailable | None = None
         """Why nothing can be watched on this machine."""
         try:
             host_system.require_linux("watching commands", "use a Linux host")
             if not host_system.glibc_version():
                 raise Unavailable("this host does not have glibc", "use a Linux host with glibc")
-            what = "the library that watches commands"
-            self.library = plain_path(built_once(session, what, SOURCES, LIBRARY, check=_check_loads))
+            what, packed = "the library that watches commands", _packed_library(session)
+            self.is_packed = bool(packed)
+            self.file = packed or built_once(session, what, SOURCES, LIBRARY, check=_check_loads)
+            self.library = plain_path(self.file)
         except Unavailable as error:
             self.problem = error
 
@@ -75,9 +81,17 @@ class HostTools:
         return not answer.code and "execve(" in answer.out
 
 
+def _packed_library(session: Session) -> Path | None:
+    with contextlib.suppress(Unavailable):  # the builder's C library may be newer than this host's
+        if library := session.service(Unpacked).programs.get(host_program("library")):
+            _check_loads(library)
+            return library
+    return None
+
+
 def _check_loads(library: Path) -> None:
     log = library.with_name(MAIN_JOB)
-    log.touch()
+    log.write_bytes(b"")
     env = {"LD_PRELOAD": f"./{library.name}", FOLDER_VARIABLE: str(library.parent), JOB_VARIABLE: MAIN_JOB}
     answer = capture(["/bin/sh", "-c", ":"], cwd=library.parent, env=env)
     if not log.read_bytes():

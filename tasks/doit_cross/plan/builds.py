@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
 
@@ -22,9 +22,12 @@ from doit_cross.model.options import Options
 from doit_cross.model.variant import Variant
 from doit_cross.plan.variants import never_supported
 from doit_cross.state.machine import ThisMachine
-from doit_cross.system.files import is_within, resolve
+from doit_cross.system.files import display_path, is_within, resolve
 from doit_cross.system.folders import DIST, HOST_TOOLS
 from doit_cross.toolchains import toolchain_for
+
+if TYPE_CHECKING:
+    from doit_cross.archive.manifest import Manifest
 
 _ABOUT_THE_TOOLCHAIN = re.compile(
     r"CMAKE_(TOOLCHAIN_FILE|SYSROOT|SYSTEM_\w+|\w+_COMPILER\w*|PREFIX_PATH|FIND_ROOT_PATH\w*|MAKE_PROGRAM|ANDROID_\w+)|ANDROID_\w+"
@@ -37,6 +40,7 @@ class Builds:
     def __init__(self, project: Project, options: Options, machine: ThisMachine) -> None:
         self._project, self._options, self._machine = project, options, machine
         self._resolved: dict[Variant, Build | Unsupported] = {}
+        self._manifest: Manifest | None = None
         self._probed: dict[str, Any] = {}
         self.unconfigured: list[Unconfigured] = []
         """Missing settings that a dry run reports but does not fail on."""
@@ -54,6 +58,32 @@ class Builds:
         if variant not in self._resolved:
             self._resolved[variant] = self._resolve(variant, {}, None)
         return self._resolved[variant]
+
+    def from_archive(self, variant: Variant, archive: Path) -> Build | Unsupported:
+        """Return a variant as an archive has it. No plugin is asked, and no tool that the settings name is needed."""
+        from doit_cross.archive.manifest import read_manifest
+        from doit_cross.archive.relocation import Relocation
+
+        if self._options.dry_run and not archive.exists():
+            return self.of(variant)
+        if self._options.defines:
+            raise UsageError("--define cannot change a build that comes from an archive", "give it to pack_tests")
+        own = self._configured(variant, self._machine.with_placeholders(), {}, None)
+        if isinstance(own, Unsupported):
+            return own
+        manifest = self._manifest = self._manifest or read_manifest(archive)
+        if variant.name in manifest.unsupported:
+            return Unsupported(manifest.unsupported[variant.name])
+        if own.name not in manifest.builds:
+            problem = f"{archive.name} has no {own.name}, only {', '.join(manifest.builds)}"
+            raise UsageError(problem, "give this verb the flags that chose the variants for pack_tests")
+        build = Relocation(manifest, manifest.builds[own.name], own.root).build(own)
+        if build.folder != own.folder:
+            problem = (
+                f"{archive.name} was built in {display_path(build.folder, own.root)}, which is not cmake.build_dir"
+            )
+            raise UsageError(problem, "use the same setting on both machines")
+        return _with_vendor_libraries(build)
 
     def choice(self, own: Build) -> BuildChoice | None:
         """Return a build with its optimised counterpart, or None if the configuration shows that it needs none."""
@@ -97,7 +127,10 @@ class Builds:
             vendor_libraries=build.additions.vendor_libraries,
         )
 
-    def _resolve(self, variant: Variant, defines: dict[str, str], folder: Path | None) -> Build | Unsupported:
+    def _configured(
+        self, variant: Variant, machine: ThisMachine, defines: dict[str, str], folder: Path | None
+    ) -> Build | Unsupported:
+        """Return a variant with its settings, before any plugin has added to it."""
         project = self._project
         for feature in variant.features:
             if not project.is_feature(feature):
@@ -106,9 +139,14 @@ class Builds:
         if reason := never_supported(variant) or project.written_for(variant).unsupported:
             return Unsupported(reason)
         options = self._options
-        settings = project.settings_for(variant, self._machine, options.defines | defines, folder, options.preset)
+        settings = project.settings_for(variant, machine, options.defines | defines, folder, options.preset)
         source, folder = Path(settings.cmake.source), Path(settings.cmake.build_dir)
-        build = Build(variant=variant, settings=settings, root=project.root, source=source, folder=folder)
+        return Build(variant=variant, settings=settings, root=project.root, source=source, folder=folder)
+
+    def _resolve(self, variant: Variant, defines: dict[str, str], folder: Path | None) -> Build | Unsupported:
+        project, build = self._project, self._configured(variant, self._machine, defines, folder)
+        if isinstance(build, Unsupported):
+            return build
         if reason := self._refused_by_ndk(build):
             return Unsupported(reason)
         for name in variant.features:
@@ -120,8 +158,7 @@ class Builds:
                 if isinstance(more, Unsupported):
                     return more
                 build = replace(build, additions=_joined(build.additions, more))
-        supplied = (*settings.audit.system_libraries, *build.additions.vendor_libraries)
-        return replace(build, settings=replace(settings, audit=replace(settings.audit, system_libraries=supplied)))
+        return _with_vendor_libraries(build)
 
     def _refused_by_ndk(self, build: Build) -> str:
         if build.variant.os == "android" and build.variant.lang == "gcc":
@@ -132,6 +169,12 @@ class Builds:
             except Unavailable:
                 pass  # an earlier step may still install it
         return ""
+
+
+def _with_vendor_libraries(build: Build) -> Build:
+    settings = build.settings
+    supplied = (*settings.audit.system_libraries, *build.additions.vendor_libraries)
+    return replace(build, settings=replace(settings, audit=replace(settings.audit, system_libraries=supplied)))
 
 
 def host_tool_build(name: str, tool: HostTool, user: Build) -> Build:

@@ -26,11 +26,14 @@ _COMPILING: dict[Goal, str] = {
     "build": "build",
     "push": "test",
     "test": "test",
+    "pack": "test",
     "run": "build",
     "publish": "publish",
     "package": "publish",
 }
 """The goals that compile, each with its name in the `needed_by` key."""
+EXTRACT, PACK = "extract:tests", "pack:tests"
+"""The steps that read and write a test archive. Each serves all the variants."""
 PACKAGING = tuple(goal for goal, kind in _COMPILING.items() if kind == "publish")
 
 
@@ -50,6 +53,8 @@ class Pipeline:
     def final_steps(self, request: Request) -> list[str]:
         """Return the last steps of a request. Call `add_steps` first."""
         goal = "build" if request.verb.goal == "run" else request.verb.goal
+        if goal == "pack":
+            return [PACK]
         if goal in ("push", "test"):
             return [self._suite_step("push" if goal == "push" else "run", self._devices(request))]
         return self._package_tests[self._devices(request)] if request.verb.tries_package else self._final_steps[goal]
@@ -108,6 +113,14 @@ class Pipeline:
             self._add_compiled(graph, configured, variants, pulled_by)
         if trying := [request for request in self.requests if request.verb.tries_package]:
             self._add_package_tests(graph, trying, variants)
+
+    def add_tests_from_archive(self, graph: Graph) -> None:
+        self._add_tests(graph, EXTRACT, self.targets)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The targets that are built besides the tests' programs."""
+        return self._compile_step(1).targets
 
     def _add_package_tests(self, graph: Graph, requests: list[Request], variants: int) -> None:
         from doit_cross.plan.builds import consumer_build
@@ -236,7 +249,7 @@ class Pipeline:
             else:
                 targets += settings.cmake.targets if request.targets is None else request.targets
                 targets += settings.publish.targets if goal == "publish" else ()
-                if by_flag and not self.suites:  # no test step will look at the names
+                if goal == "pack" or (by_flag and not self.suites):  # no test step will look at the names
                     named.append(self.suite(request))
         return CompileStep(
             name=f"ninja:{self.build.name}",

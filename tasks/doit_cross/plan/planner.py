@@ -16,9 +16,9 @@ from doit_cross.model.options import Options
 from doit_cross.model.variant import Variant
 from doit_cross.plan.builds import Builds
 from doit_cross.plan.graph import Graph
-from doit_cross.plan.pipeline import PACKAGING, Pipeline
+from doit_cross.plan.pipeline import EXTRACT, PACK, PACKAGING, Pipeline
 from doit_cross.plan.requests import Request, Requests
-from doit_cross.plan.sources import Sources
+from doit_cross.plan.sources import Sources, prepared_paths
 from doit_cross.plan.variants import parse_variant
 from doit_cross.plan.verbs import STAGES, Goal, known_verbs
 from doit_cross.state.machine import ThisMachine
@@ -71,10 +71,14 @@ class Planner:
 
     def plan(self, names: Iterable[str], *, lenient: bool = False) -> Plan:
         """Plan verbs, jobs and STAGE:VARIANT steps. A lenient plan records errors and continues."""
-        builder = _PlanBuilder(self, lenient)
-        for verb in dict.fromkeys(names):
+        asked: dict[str, tuple[list[Request], list[str]]] = {}
+        for verb in names:
             stage = self._stage_request(verb)
-            builder.ask(verb, *(([stage], []) if stage else self.requests.of(verb)))
+            asked[verb] = ([stage], []) if stage else self.requests.of(verb)
+        packs = any(request.verb.goal == "pack" for requests, _ in asked.values() for request in requests)
+        builder = _PlanBuilder(self, lenient, None if packs else self.options.archive)
+        for verb, (requests, other_tasks) in asked.items():
+            builder.ask(verb, requests, other_tasks)
         return builder.finish()
 
     def _stage_request(self, verb: str) -> Request | None:
@@ -95,8 +99,9 @@ class Planner:
 class _PlanBuilder:
     """The state of a plan while it is built: one pipeline for each variant, and their shared graph."""
 
-    def __init__(self, planner: Planner, lenient: bool) -> None:
-        self._planner, self._lenient = planner, lenient
+    def __init__(self, planner: Planner, lenient: bool, built: Path | None) -> None:
+        """`built` is the archive from which the tests take their builds, if any."""
+        self._planner, self._lenient, self._built = planner, lenient, built
         self._plan, self._graph = Plan(), Graph()
         self._pipelines: dict[Variant, Pipeline] = {}
         self._asked: dict[str, list[Request]] = {}
@@ -128,7 +133,9 @@ class _PlanBuilder:
         takes_arguments = self._requests("test", "push", "run", "publish")
         if planner.options.arguments and self._asked and not takes_arguments:
             self._refuse(UsageError("no verb here takes arguments after --", "they are for tests, exec and bench"))
+        self._check_archive()
         self._add_pipelines()
+        self._add_archive_step()
         self._add_packages()
         for verb, requests in self._asked.items():
             plan.final_steps[verb] += [name for request in requests for name in self._final_steps(request)]
@@ -158,8 +165,9 @@ class _PlanBuilder:
 
     def _join(self, request: Request, variant: Variant) -> str:
         """Add the request to the variant's pipeline. Return why the variant is unsupported, or an empty string."""
+        builds, archive = self._planner.builds, self._built if request.verb.goal in ("push", "test") else None
         try:
-            build = self._planner.builds.of(variant)
+            build = builds.from_archive(variant, archive) if archive else builds.of(variant)
         except CrossError as error:
             self._refuse(error)
             return ""
@@ -182,7 +190,10 @@ class _PlanBuilder:
                     pipeline.check_testable()
                 if any(request.verb.goal in PACKAGING for request in pipeline.requests):
                     pipeline.choice = self._planner.builds.choice(pipeline.build)
-                pipeline.add_steps(self._graph, sources, compiling, pulled_by, is_alone=len(self._pipelines) == 1)
+                if self._built and pipeline.suites:
+                    pipeline.add_tests_from_archive(self._graph)
+                else:
+                    pipeline.add_steps(self._graph, sources, compiling, pulled_by, is_alone=len(self._pipelines) == 1)
             except CrossError as error:
                 self._refuse(error)
                 del self._pipelines[variant]
@@ -191,6 +202,43 @@ class _PlanBuilder:
                 place = display_path(folder, pipeline.build.root)
                 problem = f"{folders[folder]} and {variant.name} would both build in {place}"
                 self._refuse(UsageError(problem, "put {variant} in cmake.build_dir, or run them one by one"))
+
+    def _check_archive(self) -> None:
+        if self._requests("pack") and not self._planner.options.archive:
+            self._refuse(UsageError("pack_tests needs to be told what to write", "add --archive=FILE"))
+        tests = self._requests("push", "test") if self._built else []
+        building = self._requests("fetch", "generate", "configure", "build", "run", *PACKAGING)
+        if tests and building:
+            problem = f"with --archive, {tests[0].name} builds nothing, so it cannot go with {building[0].name}"
+            raise UsageError(problem, "run them one by one")
+
+    def _add_archive_step(self) -> None:
+        archive = self._planner.options.archive
+        packing = {
+            each: asked for each in self._pipelines.values() for asked in each.requests if asked.verb.goal == "pack"
+        }
+        testing = [each for each in self._pipelines.values() if self._built and each.suites]
+        if not (packing or testing):
+            return
+        from doit_cross.steps.archive import ExtractStep, PackStep, Wanted
+
+        archive = archive or Path("<archive>")  # a listing shows the step without the flag
+        if testing:
+            wanted = tuple(Wanted(each.suites[0], each.targets) for each in testing)
+            self._graph.add(ExtractStep(name=EXTRACT, archive=archive, wanted=wanted))
+            return
+        wanted = tuple(
+            Wanted(each.suite(asked), each.targets, prepared_paths(each.build)) for each, asked in packing.items()
+        )
+        after = tuple(f"ninja:{each.build.name}" for each in packing)
+        unsupported = {
+            variant.name: build.reason
+            for request in self._requests("pack")
+            for variant in request.variants
+            if f"pack:{variant.name}" in self._plan.unsupported
+            and isinstance(build := self._planner.builds.of(variant), Unsupported)
+        }
+        self._graph.add(PackStep(name=PACK, after=after, archive=archive, wanted=wanted, unsupported=unsupported))
 
     def _add_packages(self) -> None:
         """Add the plugins' package steps. Variants with the same settings for a plugin are packed together."""

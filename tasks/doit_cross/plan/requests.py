@@ -69,6 +69,8 @@ class Requests:
         choices = _merge_choices(of_job, self._settings.verbs.get(name, VerbChoices()))
         if verb.tries_package:
             choices = _merge_choices(choices, self._settings.verbs.get("publish", VerbChoices()))
+        if verb.goal == "pack":
+            choices = _merge_choices(choices, self._settings.verbs.get("test_arm", VerbChoices()))
         by_flags = not options.selection.is_everything
         selection = options.selection if by_flags else Selection(names=choices.test_name, labels=choices.label)
         variants = self._variants(verb, choices, {axis for axis in picking if getattr(of_job, axis)})

@@ -9,7 +9,7 @@ from doit_cross.config.settings import Settings
 from doit_cross.model.errors import UsageError, did_you_mean
 
 Goal = Literal[
-    "fetch", "generate", "configure", "build", "push", "test", "run", "publish", "package", "upload", "style"
+    "fetch", "generate", "configure", "build", "push", "test", "pack", "run", "publish", "package", "upload", "style"
 ]
 
 
@@ -39,6 +39,7 @@ BUILT_IN = {
     "test_arm": VerbSpec("test", "run the tests of the ARM variants"),
     "test_arm_android": VerbSpec("test", "run the tests on Android", "android"),
     "test_server": VerbSpec("test", "run the tests on this host", "host"),
+    "pack_tests": VerbSpec("pack", "build, and write all that the tests need into the file that --archive names"),
     "exec": VerbSpec("run", "run the program that --program names on the device"),
     "publish": VerbSpec("publish", "pack and audit an archive into dist/"),
     "test_package": VerbSpec("publish", "unpack the archive elsewhere, and try it on the device", tries_package=True),

@@ -22,6 +22,9 @@ class ThisMachine:
         self._store = store
         self._digests = digests
 
+    def with_placeholders(self) -> "ThisMachine":
+        return ThisMachine(self.root, self._store, self._digests, placeholders=True)
+
     def env(self, name: str) -> str | None:
         return os.environ.get(name) or None
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from doit_cross.model.command import Command
+from doit_cross.state.carried import as_on_builder
 from doit_cross.state.digests import ABSENT, FOLDER, SPECIAL, Digests
 from doit_cross.system.files import StrPath, display_path, walk
 
@@ -36,7 +37,7 @@ class Signature:
     def value(self, name: str, value: object) -> None:
         """Add any value, such as `value("define X", "ON")`. Only its hash is stored, because it may be a secret."""
         text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
-        self.entries[name] = _hash(text.replace(self._root, "{root}"))
+        self.entries[name] = _hash(as_on_builder(text, self._root).replace(self._root, "{root}"))
 
     def location(self) -> None:
         """Tie the step to the checkout's absolute path."""

@@ -36,11 +36,16 @@ def _is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(_OF_A_LANGUAGE_MODEL.sub("", name)))
 
 
-@functools.cache
-def _secret_pattern() -> re.Pattern[str] | None:
+def known_secrets() -> list[str]:
+    """Return the values that are masked, longest first."""
     inherited = (value for name, value in os.environ.items() if is_secret_variable(name))
     lines = {line.strip() for value in (*inherited, *_configured) for line in value.splitlines()}
-    secrets = sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len, reverse=True)
+    return sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+@functools.cache
+def _secret_pattern() -> re.Pattern[str] | None:
+    secrets = known_secrets()
     return re.compile("|".join(re.sub(r"\\+|[^A-Za-z0-9]", _spellings, each) for each in secrets)) if secrets else None
 
 

@@ -1,5 +1,7 @@
 """Finding each variant's compilers, compiler launchers and runtime libraries."""
 
+from pathlib import Path
+
 from msgspec.structs import replace
 
 from doit_cross.api import Machine
@@ -42,6 +44,10 @@ def toolchain_for(build: Build, machine: Machine) -> ToolchainSetup:
 
 def configured_toolchain(build: Build, platform: Platform, machine: Machine) -> Toolchain:
     """Return the toolchain that CMake reported as `platform`."""
+    if archived := build.archived:
+        folders = tuple(map(Path, archived.library_folders))
+        linux = armlinux_toolchain(build, Platform(root=archived.carried_sysroot)) if archived.sysroot else Toolchain()
+        return replace(linux, library_folders=folders, system_libraries=archived.system_libraries)
     if build.variant.os == "android":
         from doit_cross.toolchains.android import android_toolchain
 

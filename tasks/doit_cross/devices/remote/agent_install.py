@@ -6,11 +6,10 @@ from pathlib import Path
 from shlex import quote
 
 from doit_cross.config.resolved import Build
-from doit_cross.devices.compiler import variant_compiler
-from doit_cross.devices.remote.agent_source import AGENT_NAME, SOURCE_FOLDER
+from doit_cross.devices.helpers import agent_program
+from doit_cross.devices.remote.agent_source import AGENT_NAME
 from doit_cross.devices.remote.connection import DiskFull
 from doit_cross.model.errors import Unavailable
-from doit_cross.state.c_programs import built_once
 from doit_cross.state.session import Session
 from doit_cross.transports.base import Transport
 from doit_cross.transports.channel import Liveness
@@ -45,9 +44,7 @@ class AgentInstaller:
         failures = []
         for static in (False, True):
             try:
-                flags, sources = ["-static"] if static else ["-fPIE", "-pie"], sorted(SOURCE_FOLDER.glob("*.c"))
-                what = f"the device agent for {build.name}"
-                program = built_once(session, what, sources, flags, variant_compiler(build))
+                program = agent_program(session, build, is_static=static)
             except Unavailable as error:
                 failures.append(error)
                 continue

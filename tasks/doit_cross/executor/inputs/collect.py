@@ -16,6 +16,7 @@ from doit_cross.executor.discovery.test_list import is_glob
 from doit_cross.executor.inputs.path_map import PathReference
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import CrossError, Unavailable, UsageError
+from doit_cross.state.carried import as_on_builder
 from doit_cross.state.digests import ABSENT, FOLDER, SPECIAL
 from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.signature import fingerprint
@@ -267,7 +268,7 @@ class InputCollector:
     def _sign(self, inputs: TestInputs, is_staged: bool) -> None:
         test, signature = inputs.test, self.context.session.signature()
         for path in inputs.files:
-            signature.entries[display_path(path, self._root)] = self._code_digest(path)
+            signature.entries[display_path(as_on_builder(path, self._root), self._root)] = self._code_digest(path)
         for folder in inputs.folders:
             signature.entries[folder.key] = folder.fingerprint
         if is_staged and not (test.depends or test.fixtures or test.after) and self.digest(test.cwd) == ABSENT:
@@ -294,5 +295,5 @@ class InputCollector:
         entries = {each[cut:]: digest for each, digest in files.items()}
         entries |= {each[cut:]: self._code_digest(each) for each in found.binaries}
         entries |= {each[cut:]: FOLDER for each in found.folders if each != path}
-        key = f"{display_path(path, self._root)}/{'' if is_named else '*'}"
+        key = f"{display_path(as_on_builder(path, self._root), self._root)}/{'' if is_named else '*'}"
         return DataFolder(key, path, files, [path, *found.folders], found.binaries, entries, fingerprint(entries))

@@ -69,6 +69,8 @@ class PathMapper:
         self.bases = sorted({str(build.root), str(build.source), str(build.folder)})
         self._prefixes = tuple(f"{base.rstrip('/')}/" for base in self.bases)
         self._base = re.compile(f"(?:{'|'.join(map(re.escape, self.bases))})(?=/|{_ENDS.pattern})")
+        there = build.archived.there if build.archived and build.archived.is_moved else ""
+        self._of_builder = re.compile(f"{re.escape(there)}(?=/|{_ENDS.pattern})") if there else None
         self._root, self._folder = str(build.root), str(build.folder)
         self._declared = [str(path) for path in (*build.additions.data, *build.additions.libraries)]
 
@@ -130,6 +132,8 @@ class PathMapper:
 
         A path may hold spaces and commas, so the longest that exists wins.
         """
+        if self._of_builder and self._of_builder.match(arg, start):  # our library leads it into the project
+            return None
         base = self._base.match(arg, start)
         stops = _ENDS.finditer(arg, base.end() if base else start, start + _LONGEST_PATH)
         ends = [match.start() for match, _ in zip(stops, range(_MOST_ENDS), strict=False)]

@@ -137,10 +137,13 @@ class Launcher:
         """Return the target program that a client stands in for, or None if it is a host program after all."""
         argv = (client.path, *client.argv[1:])
         candidates = range(1, len(argv)) if self._is_qemu(os.path.join(client.cwd, client.path)) else [0]
-        at = next((at for at in candidates if self._is_for_target(os.path.join(client.cwd, argv[at]))), None)
+        paths = list(map(self._context.moved, argv))
+        at = next((at for at in candidates if self._is_for_target(os.path.join(client.cwd, paths[at]))), None)
         if at is None:
             return None
-        program = replace(self._test, argv=argv[at:], emulator=argv[:at], cwd=client.cwd, is_script=False)
+        program = replace(
+            self._test, argv=(paths[at], *argv[at + 1 :]), emulator=argv[:at], cwd=client.cwd, is_script=False
+        )
         return replace(program, env=client.env, env_changes=())
 
     def _is_qemu(self, path: str) -> bool:

@@ -197,7 +197,8 @@ def check_compiled_in_paths(files: HostFiles, code: Iterable[str], is_on_device:
     for binary in filter(context.paths.is_inside, code):
         strings = (path for path in context.strings_in(binary, _PATH) if not is_systems(path))
         outside = (path for path in strings if not path.startswith(("/tmp/", "/var/")) and _leads_somewhere(path))
-        for path in (*context.compiled_in_paths(binary), *outside):
+        of_builder = (path for path in context.strings_in(binary, _PATH) if context.moved(path) != path)
+        for path in (*context.compiled_in_paths(binary), *outside, *of_builder):
             is_needed = not path.endswith((*SOURCE_SUFFIXES, ".gcda")) and not files.sharing.is_withheld(path)
             if is_needed and not is_on_device(path):
                 name = display_path(path, context.root)

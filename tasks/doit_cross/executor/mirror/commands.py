@@ -60,6 +60,7 @@ class Command:
 
     def _paths_in(self, text: str) -> Iterator[str]:
         """Yield the host path that each word may mean."""
+        text = self._files.context.moved(text)
         words = [text, *_WORD.findall(text)]
         with contextlib.suppress(ValueError):
             words += shlex.shlex(text, posix=True, punctuation_chars=True)
@@ -119,7 +120,7 @@ class Command:
 
     def _rewritten(self, text: str) -> str:
         """Return a text with this host's paths led into the sandbox."""
-        mirror, sandbox = self._mirror, self._mirror.sandbox.path
+        mirror, sandbox, text = self._mirror, self._mirror.sandbox.path, self._files.context.moved(text)
 
         def moved(found: re.Match[str], is_moved: Callable[[str], bool]) -> str:
             return f"{sandbox}/host{found[0]}" if not is_within(found[0], sandbox) and is_moved(found[0]) else found[0]

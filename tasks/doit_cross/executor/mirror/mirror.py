@@ -124,7 +124,9 @@ class Mirror:
         """Return the folders whose paths always lead into the sandbox, each with its place."""
         paths = self._context.paths
         folders = {*paths.bases, *map(os.path.realpath, paths.bases), *self.files.sharing.mapped}
-        return [(each, in_sandbox(paths.respelled(each))) for each in sorted(folders, key=len, reverse=True)]
+        pairs = [(each, in_sandbox(paths.respelled(each))) for each in sorted(folders, key=len, reverse=True)]
+        archived = self._context.build.archived
+        return [(archived.there, in_sandbox(archived.here)), *pairs] if archived and archived.is_moved else pairs
 
     def host_path(self, there: str) -> str:
         """Return the host path that a path on the device mirrors, or ""."""

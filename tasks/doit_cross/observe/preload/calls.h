@@ -16,6 +16,7 @@ struct call {
     word arguments[7];
     word result;
     bool has_failed;
+    struct buffer moved; /* holds the paths that moved_place() gave it */
 };
 
 /* A path among the arguments, and the folder that it starts from. Without a path, it is the descriptor's own file. */
@@ -62,5 +63,10 @@ bool changes_folder(const void *spawn_actions);
 /* Returns the path that dlopen should get. `caller` is an address in the code that calls it. */
 const char *before_dlopen(const char *path, const void *caller);
 const char *fetch_library(const char *path);
+
+/* moved.c */
+struct place moved_place(struct call *call, struct place place);
+void creates_moved_temporary(struct call *call, struct place place);
+const char *moved_library(const char *path);
 
 #endif

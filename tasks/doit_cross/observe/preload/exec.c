@@ -87,7 +87,8 @@ static struct program decide(const struct spawn *spawn, const char *path, char *
     if (!settings.childs_library || (spawn && *path != '/' && changes_folder(pointer(spawn->actions)))) return unknown;
     bool has_target_argument = false;
     for (size_t at = 1, size = count(argv); at < size && at < MAX_EMULATOR_OPTIONS; at++) {
-        has_target_argument = has_target_argument || is_target_program(argv[at]);
+        BUFFER(moved);
+        has_target_argument = has_target_argument || is_target_program(moved_path(&moved, AT_FDCWD, argv[at]));
     }
     struct program program = classify(path, has_target_argument);
     if (program.kind == CAN_ENTER && find_variable(environment, "LD_TRACE_LOADED_OBJECTS")) {
@@ -102,6 +103,8 @@ static struct program decide(const struct spawn *spawn, const char *path, char *
 
 int start_program(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment) {
     if (!is_active() || !path) return call_real(spawn, path, argv, environment, NULL);
+    EXEC_BUFFER(moved, 0);
+    path = moved_path(&moved, AT_FDCWD, path);
 #ifdef UNDER_QEMU
     if (strcmp(path, "/proc/self/exe") == 0) path = settings.program; /* for the kernel, that link leads to qemu */
 #endif
@@ -123,6 +126,8 @@ int start_program(const struct spawn *spawn, const char *path, char *const *argv
 }
 
 int check_program(const char *path) {
+    BUFFER(moved);
+    path = moved_path(&moved, AT_FDCWD, path);
     int error = why_not_runnable(path);
     log_path(error == ENOENT ? EVENT_MISSING : EVENT_EXISTS, AT_FDCWD, path);
     return error;

@@ -123,6 +123,8 @@ const char *before_dlopen(const char *path, const void *caller_address) {
     int saved_errno = errno;
 #ifdef ON_DEVICE
     if (*path != '$') path = fetch_library(path);
+#else
+    path = moved_library(path);
 #endif
     struct caller caller = {(uintptr_t)caller_address, program};
     if (settings.log) dl_iterate_phdr(find_caller, &caller);

@@ -5,6 +5,7 @@
  *   DOIT_CROSS_WATCH, DOIT_CROSS_WATCH_JOB   log the events below to that file of that folder (log.c)
  *   DOIT_CROSS_JOURNAL                       have a file saved before it changes (journal.c)
  *   DOIT_CROSS_LAUNCHER                      hand target programs to the launcher (exec.c)
+ *   DOIT_CROSS_MOVED                         lead the paths of another checkout to this one (moved.c)
  *   DOIT_CROSS_PATHS, DOIT_CROSS_AGENT       on a device, map paths and ask the host for files (device_paths.h)
  *
  * All of this may run between vfork and exec, in a signal handler or on a stack of 8 KB. So it never calls malloc,
@@ -128,14 +129,15 @@ long exchange(int type, const char *name, const struct buffer *question, char *a
 #define JOB_LENGTH 16
 #define TRACED_VARIABLE "DOIT_CROSS_WATCH_TRACED"
 enum { LAUNCHER_MACHINE, LAUNCHER_LIBRARY, LAUNCHER_CLIENT, LAUNCHER_SOCKET, LAUNCHER_FOLDER, LAUNCHER_LINES };
-enum { MAX_VARIABLES = 5, MAX_PATH_LINES = 263 };
+enum moved_line { MOVED_THERE, MOVED_HERE, MOVED_WAY, MOVED_LINES };
+enum { MAX_VARIABLES = 6, MAX_PATH_LINES = 263 };
 
 /* What the variables said as the program started. A text is NULL if its variable was not set. */
 struct settings {
     const char *program, *library, *childs_library, *library_path;
     const char *variables[MAX_VARIABLES + 1]; /* each as NAME=VALUE */
     const char *folder, *log, *journal, *agent;
-    const char *launcher[LAUNCHER_LINES], *paths[MAX_PATH_LINES + 2];
+    const char *launcher[LAUNCHER_LINES], *moved[MOVED_LINES], *paths[MAX_PATH_LINES + 2];
     long pid;
     bool is_under_our_strace, is_shell, takes_syslog, is_translated;
     enum event stat_event;
@@ -185,6 +187,9 @@ void save(enum saving how, int folder, const char *path);
 void save_move(int old_folder, const char *old, int new_folder, const char *new);
 /* Call this before something that we cannot follow. */
 void go_unwatched(const char *what);
+
+/* moved.c. Returns the path to use instead, which it may have added to the buffer. */
+const char *moved_path(struct buffer *buffer, int folder, const char *path);
 
 /* libraries.c */
 void log_libraries(void);

@@ -189,6 +189,7 @@ static void read_settings(void) {
     settings.journal = journal && strchr(journal, ':') ? journal : NULL;
     settings.is_under_our_strace = keep_variable(TRACED_VARIABLE);
     keep_lines(keep_variable("DOIT_CROSS_LAUNCHER"), settings.launcher, LAUNCHER_LINES);
+    keep_lines(keep_variable("DOIT_CROSS_MOVED"), settings.moved, MOVED_LINES);
     keep_lines(find_variable(environ, "LD_LIBRARY_PATH"), &settings.library_path, 1);
     hide_option("ASAN_OPTIONS", ANY_LINK_ORDER);
     settings.takes_syslog = hide_option("UBSAN_OPTIONS", REPORT_TO_SYSLOG);

@@ -23,12 +23,13 @@
 #define lists device_lists
 #define opens device_opens
 #define creates device_creates
-#define creates_temporary device_creates_temporary
+#define creates_moved_temporary device_creates_temporary
 #define creates_symlink device_creates_symlink
 #define links device_links
 #define moves device_moves
 #define removes device_removes
 #define alters device_alters
+#define moved_place(call, place) (place)
 #endif
 
 bool invoke(struct call *call) {
@@ -43,23 +44,25 @@ bool invoke(struct call *call) {
 }
 
 /* In `body`, `call` is the call and `a` holds its arguments. */
-#define DEFINE(symbol, is_pointer, body)                                                           \
-    EXPORT function wrap_##symbol __asm__(#symbol);                                                \
-    word wrap_##symbol(word a0, word a1, word a2, word a3, word a4, word a5, word a6) {            \
-        static function *real;                                                                     \
-        struct call own = {#symbol, &real, is_pointer, errno, {a0, a1, a2, a3, a4, a5, a6}, 0, 0}; \
-        struct call *call = &own;                                                                  \
-        __attribute__((unused)) word *a = own.arguments;                                           \
-        start();                                                                                   \
-        body;                                                                                      \
-        errno = own.error;                                                                         \
-        return own.result;                                                                         \
+#define DEFINE(symbol, is_pointer, body)                                                                \
+    EXPORT function wrap_##symbol __asm__(#symbol);                                                     \
+    word wrap_##symbol(word a0, word a1, word a2, word a3, word a4, word a5, word a6) {                 \
+        static function *real;                                                                          \
+        struct call own = {#symbol, &real, is_pointer, errno, {a0, a1, a2, a3, a4, a5, a6}, 0, 0, {0}}; \
+        struct call *call = &own;                                                                       \
+        __attribute__((unused)) word *a = own.arguments;                                                \
+        start();                                                                                        \
+        body;                                                                                           \
+        if (own.moved.text) release_buffer(&own.moved);                                                 \
+        errno = own.error;                                                                              \
+        return own.result;                                                                              \
     }
 #define WRAP(name, body) DEFINE(name, false, body)
 #define WRAP_POINTER(name, body) DEFINE(name, true, body)
 
-#define PATH(index) ((struct place){AT_FDCWD, &a[index]})
-#define AT(index) ((struct place){(int)a[index], &a[(index) + 1]})
+#define TEXT(index) ((struct place){AT_FDCWD, &a[index]})
+#define PATH(index) moved_place(call, TEXT(index))
+#define AT(index) moved_place(call, ((struct place){(int)a[index], &a[(index) + 1]}))
 #define DESCRIPTOR(index) ((struct place){(int)a[index], NULL})
 #define NO_FOLLOW AT_SYMLINK_NOFOLLOW
 #define STAT_MODE offsetof(struct stat, st_mode)
@@ -136,12 +139,12 @@ BOTH(GLOB, glob) TIME64(GLOB, __glob64_time64)
 /* Creating, moving and removing */
 #define CREATE(name) WRAP(name, creates(call, PATH(0)))
 #define CREATE_AT(name) WRAP(name, creates(call, AT(0)))
-#define TEMPLATE(name) WRAP(name, creates_temporary(call, PATH(0)))
+#define TEMPLATE(name) WRAP(name, creates_moved_temporary(call, TEXT(0)))
 #define REMOVE(name) WRAP(name, removes(call, PATH(0)))
 CREATE(mkdir) CREATE_AT(mkdirat) CREATE(mkfifo) CREATE_AT(mkfifoat) CREATE(mknod) CREATE_AT(mknodat)
 WRAP(__xmknod, creates(call, PATH(1))) WRAP(__xmknodat, creates(call, AT(1)))
 BOTH(TEMPLATE, mkstemp) BOTH(TEMPLATE, mkostemp) BOTH(TEMPLATE, mkstemps) BOTH(TEMPLATE, mkostemps)
-WRAP_POINTER(mkdtemp, creates_temporary(call, PATH(0)))
+WRAP_POINTER(mkdtemp, creates_moved_temporary(call, TEXT(0)))
 WRAP(symlink, creates_symlink(call, PATH(0), PATH(1))) WRAP(symlinkat, creates_symlink(call, PATH(0), AT(1)))
 WRAP(link, links(call, PATH(0), PATH(1))) WRAP(linkat, links(call, AT(0), AT(2)))
 WRAP(rename, moves(call, PATH(0), PATH(1), 0)) WRAP(renameat, moves(call, AT(0), AT(2), 0))
@@ -166,8 +169,8 @@ TIME64(SET, __utimes_time64) TIME64(SET_LINK, __lutimes_time64) TIME64(SET_OPEN,
 TIME64(SET_OPEN, __futimens_time64) TIME64(SET_AT, __utimensat_time64) TIME64(SET_TIMES_AT, __futimesat_time64)
 
 /* Commands, whose shell starts inside the C library */
-#define POPEN(name) WRAP_POINTER(name, runs_command(call, PATH(0)))
-WRAP(system, runs_command(call, PATH(0))) POPEN(popen) POPEN(_IO_popen) WRAP(wordexp, expands_words(call))
+#define POPEN(name) WRAP_POINTER(name, runs_command(call, TEXT(0)))
+WRAP(system, runs_command(call, TEXT(0))) POPEN(popen) POPEN(_IO_popen) WRAP(wordexp, expands_words(call))
 
 #ifdef ON_DEVICE
 #define FTS_OPEN(name) WRAP_POINTER(name, starts_walk(call))
@@ -185,7 +188,7 @@ WRAP(setenv, sets_variable(call, (int)a[2])) WRAP(unsetenv, sets_variable(call, 
 FTS_READ(fts_read) FTS_READ(fts64_read) TIME64(FTS_READ, __fts64_read_time64)
 
 #define GETENV(name) WRAP_POINTER(name, log_text(EVENT_VARIABLE, pointer(a[0])); invoke(call))
-#define SPAWN_CHDIR(name) WRAP(name, log_path(EVENT_RESOLVE, AT_FDCWD, pointer(a[1])); notes_spawn_folder(call, true))
+#define SPAWN_CHDIR(name) WRAP(name, log_path(EVENT_RESOLVE, AT_FDCWD, path_of(PATH(1))); notes_spawn_folder(call, true))
 #define SPAWN_FCHDIR(name) WRAP(name, notes_spawn_folder(call, true))
 SPAWN_CHDIR(posix_spawn_file_actions_addchdir_np) SPAWN_FCHDIR(posix_spawn_file_actions_addfchdir_np)
 WRAP(posix_spawn_file_actions_init, notes_spawn_folder(call, false))
