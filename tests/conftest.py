@@ -13,7 +13,8 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("support")
 
 OUTSIDE_INFLUENCES = (
-    "GITHUB_", "TF_BUILD", "ANDROID_", "NDK_", "ADB_", "LITE_BUILD", "DOIT_", "CCACHE_", "DISTCC_", "QNN_",
+    "GITHUB_", "TF_BUILD", "ANDROID_", "NDK_", "ADB_", "LITE_BUILD", "DOIT_", "CCACHE_", "SCCACHE_",
+    "DISTCC_", "QNN_",
 )  # fmt: skip
 TIME_LIMIT_SECONDS = 300
 SLOW_TIME_LIMIT_SECONDS = 3600
