@@ -174,7 +174,7 @@ def test_what_variants_share_is_one_step(plan):
         ("build --arm_abi=armv8,armv7", '[gen_code.x]\ncommand = ["a", "{abi}"]\noutputs = "x.h"', "both write x.h"),
         ("a", '[jobs.a]\nsteps = [{ verbs = "b" }]\n[jobs.b]\nsteps = [{ verbs = "a" }]', "a > b > a"),
         ("build", "[verbs.biuld]", "did you mean build"),
-        ("build", '[jobs.why]\nsteps = [{ verbs = "build" }]', "cannot be called why"),
+        ("build", '[jobs."a:b"]\nsteps = [{ verbs = "build" }]', "cannot be called a:b"),
         ("build", '[verbs.build]\ngenerate = "x"', "no .gen_code. with on_device"),
     ],
 )

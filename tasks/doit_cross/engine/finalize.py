@@ -1,6 +1,7 @@
 """Gives every run an exit code, its reports and a final summary, however it ends."""
 
 import os
+import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -13,11 +14,12 @@ from doit_cross.engine.interrupts import Interrupts
 from doit_cross.engine.tasks import explain
 from doit_cross.model.errors import CrossError, Unavailable, UsageError
 from doit_cross.model.options import Options
-from doit_cross.model.results import Summary
+from doit_cross.model.results import DATE_FORMAT, Summary
 from doit_cross.reports import write_reports
 from doit_cross.reports.console import open_console
 from doit_cross.state.session import Session
 from doit_cross.state.step_context import StepContext
+from doit_cross.system.version_control import head_commit
 
 
 class Finalizer:
@@ -28,10 +30,21 @@ class Finalizer:
         self.session: Session | None = None
         self.shows_final_summary = False
         """False for a query, which prints only its answer and any errors."""
+        self._has_reports = False
+
+    def identify(self, root: Path, options: Options) -> None:
+        """Name the project, commit and shard in the summary, before any step can change the checkout."""
+        self.summary.project = root.name
+        self.summary.shard = "{}/{}".format(*options.shard) if options.shard else ""
+        if self._has_reports:
+            self.summary.commit = head_commit(root)
 
     def run(self, run: Callable[[], int], reports: Options) -> int:
         """Call `run`, write the reports whatever happens, and return the exit code."""
         began, summary = time.monotonic(), self.summary
+        self._has_reports = bool(reports.summary or reports.junit or reports.report)
+        summary.date = time.strftime(DATE_FORMAT, time.gmtime())
+        summary.command = shlex.join(["doit", *sys.argv[1:]])
         self._guarded(run)
         summary.seconds, summary.tests = time.monotonic() - began, self.session.tests if self.session else []
         if self.interrupts.exit_code:

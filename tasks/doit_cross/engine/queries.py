@@ -96,11 +96,39 @@ def narrow_to_build(graph: TaskGraph) -> Suite:
     return suites[0]
 
 
-def print_matrix(verbs: Sequence[str], planner: Planner) -> None:
+def narrow_to_listing(graph: TaskGraph) -> None:
+    """Select only the steps that must be done before the tests are known."""
+    pushes = [name for name in graph.needed() if name.startswith("push:")]
+    if not (pushes and graph.plan.suites):
+        raise UsageError("--list needs a verb that tests", "write: doit test_arm --list; `doit list` shows the verbs")
+    graph.selected = [*graph.checks, *dict.fromkeys(each for name in pushes for each in graph.after(name))]
+
+
+def print_tests(plan: Plan, session: Session) -> None:
+    """Print the selected tests of all variants. A dry run prints those that are known already."""
+    from doit_cross.executor.discovery.selection import selected_groups
+    from doit_cross.executor.suite import SuiteRuns, known_test_list
+
+    names: dict[str, None] = {}
+    for suite in plan.suites:
+        run = session.service(SuiteRuns).of(suite)
+        if test_list := known_test_list(session, suite) if session.read_only else run.test_list():
+            groups = selected_groups(test_list, suite, session.options)
+            selected = {name for group in groups for name in group.dependencies.keys() - group.brought}
+            names |= {name: None for name in test_list.tests if name in selected}
+    _print(map(one_line, names))
+
+
+def print_matrix(verbs: Sequence[str], planner: Planner, session: Session) -> None:
     from doit_cross.ci.matrix import ci_matrix
     from doit_cross.plan.ci_entries import ci_entries
 
-    print(ci_matrix(list(ci_entries(planner, verbs)), planner.options.format))
+    entries = list(ci_entries(planner, verbs))
+    print(ci_matrix(entries, planner.options.format))
+    jobs = {entry.job for entry in entries}
+    if waiting := next((entry for entry in entries if jobs.intersection(entry.needs)), None):
+        problem = f"{waiting.job} needs {', '.join(waiting.needs)}, but the entries of one matrix run side by side"
+        session.console.note(f"{problem}: print a matrix for each stage, with --stage=I/N")
 
 
 def _print(lines: Iterable[str]) -> None:

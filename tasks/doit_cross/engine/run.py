@@ -8,6 +8,7 @@ from typing import Any, TextIO
 from doit import cmd_run
 from msgspec.structs import replace
 
+from doit_cross.config.project import Project
 from doit_cross.config.resolved import Suite
 from doit_cross.engine import queries
 from doit_cross.engine.command import CrossCommand
@@ -16,10 +17,14 @@ from doit_cross.engine.execution import Execution
 from doit_cross.engine.finalize import Finalizer
 from doit_cross.engine.flags import flags_help, report_options
 from doit_cross.engine.loader import DEFAULT_VERB
+from doit_cross.engine.task_graph import TaskGraph
+from doit_cross.engine.tasks import StepTask, VerbTask
+from doit_cross.engine.unused_flags import unused_flags
 from doit_cross.model.errors import UsageError, did_you_mean
 from doit_cross.model.options import Options
 from doit_cross.plan.planner import Planner
 from doit_cross.plan.verbs import CHECKS, QUERIES
+from doit_cross.reports.summary_file import read_timings
 from doit_cross.state.session import Session
 
 
@@ -57,7 +62,12 @@ class Run(CrossCommand, cmd_run.Run):
         return self._finalizer.run(lambda: self.run_command(*self.read(args)), reports)
 
     def run_command(self, parsed: ParsedArgs, options: Options, params: Any) -> int:
+        self._finalizer.identify(Path.cwd(), options)
         users = {task.name for task in self.loader.user_tasks(self, [])}
+        if any(name in QUERIES or name in CHECKS for name in parsed.names):  # a job of that name wins, as a task does
+            users.update(Project(Path.cwd()).settings.jobs)
+        if options.timings and options.shard:
+            read_timings(options.timings)  # a bad file is refused before anything is built
         asked = [name for name in parsed.names if name in QUERIES and name not in users]
         if len(asked) > 1:
             raise UsageError(f"{' and '.join(asked)} cannot go together", "run them one by one")
@@ -66,25 +76,50 @@ class Run(CrossCommand, cmd_run.Run):
         only_checks = bool(names) and all(name in CHECKS and name not in users for name in names) and not options.update
         only_answers = only_checks or query not in ("", "debug")
         is_exec = "exec" in names and bool(options.program)  # stdout is then the program's
-        stream = sys.stderr if only_answers or is_exec else self._stream(params)
+        stream = sys.stderr if only_answers or is_exec or options.list_tests else self._stream(params)
         with contextlib.ExitStack() as signals:
             signals.enter_context(self._finalizer.interrupts.handled())
             with self.open_session(options, params, read_only=only_answers or options.dry_run, stream=stream) as opened:
                 session, planner = opened
                 self._finalizer.session = session
+                self._finalizer.summary.jobs = sorted(planner.project.settings.jobs.keys() & set(names))
                 if query == "debug":
                     suite = queries.narrow_to_build(self.build_graph(planner, session, names or [DEFAULT_VERB]))
+                    self._note_unused_flags(parsed, session, query)
                     return self._run(parsed, params, planner, session) or self._debug(session, suite, signals)
                 if query:
-                    return self._answer(query, names, planner, session)
+                    code = self._answer(query, names, planner, session)
+                    self._note_unused_flags(parsed, session, query)
+                    return code
                 self.build_graph(planner, session, names or params["default_tasks"])
+                self._note_unused_flags(parsed, session, query)
+                if options.list_tests:
+                    return self._list(parsed, params, planner, session)
                 return self._run(parsed, params, planner, session)
+
+    def _note_unused_flags(self, parsed: ParsedArgs, session: Session, query: str) -> None:
+        graph: TaskGraph | None = getattr(self, "graph", None)
+        verbs = [query]
+        if graph:
+            verbs += graph.checks
+            if any(not isinstance(graph.tasks[name], StepTask | VerbTask) for name in graph.needed()):
+                verbs.append("task")
+        for note in unused_flags((name for name, _ in parsed.flags), graph.plan.requests if graph else (), verbs):
+            session.console.note(note)
+
+    def _list(self, parsed: ParsedArgs, params: Any, planner: Planner, session: Session) -> int:
+        queries.narrow_to_listing(self.graph)
+        code = self._run(parsed, params, planner, session)
+        if not (code or self._finalizer.summary.exit_code or self._finalizer.interrupts.exit_code):
+            self._finalizer.shows_final_summary = False
+            queries.print_tests(self.graph.plan, session)
+        return code
 
     def _answer(self, query: str, names: list[str], planner: Planner, session: Session) -> int:
         if query in ("doctor", "devices"):
             return queries.answer_doctor(query, names, planner, session)
         if query == "ci_matrix":
-            queries.print_matrix(names, planner)
+            queries.print_matrix(names, planner, session)
         else:
             graph = self.build_graph(planner, session, names or [DEFAULT_VERB])
             self._finalizer.summary.steps = queries.answer_why(query, graph, self.dep_manager, session)

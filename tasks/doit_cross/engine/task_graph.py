@@ -24,7 +24,7 @@ from doit_cross.system.files import display_path, resolve
 from doit_cross.system.text_files import read_list
 
 _DOITS_COMMANDS = ("list", "info", "clean", "forget", "help")
-_OUR_COMMANDS = ("init", "audit", "reference", "schema")
+_OUR_COMMANDS = ("init", "audit", "merge", "reference", "schema")
 
 
 class TaskGraph:
@@ -110,7 +110,7 @@ class TaskGraph:
             return [name]
         if "*" in name:
             steps = self._index.step_names(self._to_plan) if ":" in name else []
-            verbs = [verb for verb in self._help if verb not in QUERIES and verb not in CHECKS and verb != "upload"]
+            verbs = [verb for verb in self._help if self._planner.can_plan(verb) and verb != "upload"]
             if matches := fnmatch.filter(dict.fromkeys((*self._users, *verbs, *steps)), name):
                 return matches
         elif maker := self._user_targets.get(name) or ("/" in name and self._index.maker_of(name)):
@@ -139,7 +139,7 @@ class TaskGraph:
         if task := self._users.get(name) or self._users.get(name.partition(":")[0]):
             for each in self._dependencies(task):
                 self._visit(each)
-        elif name in CHECKS:
+        elif name in CHECKS and not self._planner.can_plan(name):
             self.checks.append(name)
         elif self._planner.can_plan(name):
             self._to_plan.append(name)

@@ -92,10 +92,10 @@ def releases(dist: Path) -> list[tuple[Manifest, dict[str, str]]]:
         for name, digest in files.items():
             check_name(name)
             if not (dist / name).is_file() or sha256_of(dist / name) != digest:
-                raise Failed(f"{DIST}/{name} is missing, or is not the file that passed the audit", _REMEDY)
+                raise Failed(f"{dist.name}/{name} is missing, or is not the file that passed the audit", _REMEDY)
         checksums = dist / (path.name.removesuffix(MANIFEST_SUFFIX) + CHECKSUMS_SUFFIX)
         if not checksums.is_file() or checksums.read_bytes() != checksum_lines(files):
-            raise Failed(f"{DIST}/{checksums.name} is missing, or does not agree with its manifest", _REMEDY)
+            raise Failed(f"{dist.name}/{checksums.name} is missing, or does not agree with its manifest", _REMEDY)
         found.append((manifest, files | {checksums.name: sha256_of(checksums)}))
     return found
 
@@ -104,7 +104,7 @@ def _read_manifest(path: Path) -> Manifest:
     try:
         return msgspec.convert(json.loads(path.read_bytes()), Manifest)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise Failed(f"{DIST}/{path.name} is damaged or from a newer version: {error}", _REMEDY) from None
+        raise Failed(f"{path.parent.name}/{path.name} is damaged or from a newer version: {error}", _REMEDY) from None
 
 
 def _files_of(manifest: Manifest, path: Path) -> dict[str, str]:

@@ -251,7 +251,7 @@ class Pipeline:
                 targets += settings.publish.targets if goal == "publish" else ()
                 if goal == "pack" or (by_flag and not self.suites):  # no test step will look at the names
                     named.append(self.suite(request))
-        return CompileStep(
+        return self._compile_step_class()(
             name=f"ninja:{self.build.name}",
             build=self.build,
             targets=tuple(dict.fromkeys(targets)),
@@ -260,6 +260,15 @@ class Pipeline:
             variants=variants,
             devices=self.suites[0].devices if self.suites else self._devices(self.requests[0]),
         )
+
+    def _compile_step_class(self) -> type[CompileStep]:
+        verbs = [request.verb for request in self._requests_for(*_COMPILING)]
+        is_only_for_tests = all(verb.goal == "test" and not verb.feature for verb in verbs)
+        if not (is_only_for_tests and (self._options.shard or self._options.list_tests)):
+            return CompileStep
+        from doit_cross.steps.compile_for_tests import CompileForTestsStep
+
+        return CompileForTestsStep
 
     def _add_tests(self, graph: Graph, compiled: str, targets: tuple[str, ...]) -> None:
         from doit_cross.steps.push import PushStep

@@ -42,6 +42,7 @@ class Plan(Struct, kw_only=True):
     """The steps that a matrix leaves out, each with the reason."""
     builds: list[Build] = []
     suites: list[Suite] = []
+    requests: list[Request] = []
     has_packages: bool = False
     problems: list[CrossError] = []
     """The errors that a lenient plan recorded instead of raising."""
@@ -128,7 +129,11 @@ class _PlanBuilder:
         if self._requests("upload") and (shard := planner.options.shard) and shard[1] > 1:
             problem = "upload cannot run in a shard, which does not know whether the other shards' tests passed"
             self._refuse(UsageError(problem, "upload from a later job, without --shard"))
-        if self._requests("upload") and not self._requests("publish", "package"):
+        if self._requests("upload") and planner.options.packages:
+            if packing := self._requests(*PACKAGING):
+                problem = f"--packages sends packages that exist already, but {packing[0].name} would make new ones"
+                self._refuse(UsageError(problem, "leave out one of the two"))
+        elif self._requests("upload") and not self._requests("publish", "package"):
             self.ask("publish", *planner.requests.of("publish"))
         takes_arguments = self._requests("test", "push", "run", "publish")
         if planner.options.arguments and self._asked and not takes_arguments:
@@ -151,6 +156,7 @@ class _PlanBuilder:
             for verb, final_steps in plan.final_steps.items()
             if verb not in plan.steps
         }
+        plan.requests = [request for asked in self._asked.values() for request in asked]
         plan.builds = [pipeline.build for pipeline in self._pipelines.values()]
         plan.suites = [suite for pipeline in self._pipelines.values() for suite in pipeline.suites]
         return plan
@@ -335,4 +341,5 @@ class _PlanBuilder:
 
             # The upload runs last, so that nothing is uploaded if a test or an audit failed.
             upload = project.filled(machine, "upload").upload
-            self._graph.add(UploadStep(name=_UPLOAD, after=tuple(self._graph.steps), upload=upload))
+            after, packages = tuple(self._graph.steps), self._planner.options.packages
+            self._graph.add(UploadStep(name=_UPLOAD, after=after, upload=upload, packages=packages))

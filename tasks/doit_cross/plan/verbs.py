@@ -1,5 +1,6 @@
 """The verbs of a project: the built-in ones, those of plugins, and its jobs."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -79,8 +80,9 @@ def known_verbs(settings: Settings) -> dict[str, VerbSpec]:
     for name in settings.verbs.keys() - verbs.keys():
         raise UsageError(f"[verbs.{name}] names no verb", did_you_mean(name, verbs))
     for name in settings.jobs:
-        if name in CHECKS or name in QUERIES or not name.replace("-", "_").isidentifier():
-            raise UsageError(f"a job cannot be called {name}", "choose another name, of letters, digits, _ and -")
+        if not re.fullmatch(r"\w[\w-]*", name):
+            remedy = "use only letters, digits, _ and -, and do not begin with -"
+            raise UsageError(f"a job cannot be called {name}", remedy)
     return verbs
 
 
@@ -90,4 +92,4 @@ def help_lines(settings: Settings, verbs: dict[str, VerbSpec]) -> dict[str, str]
         name: job.help or f"job: {', '.join(dict.fromkeys(verb for step in job.steps for verb in step.verbs))}"
         for name, job in settings.jobs.items()
     }
-    return {name: verb.help for name, verb in verbs.items()} | jobs | CHECKS | QUERIES
+    return {name: verb.help for name, verb in verbs.items()} | CHECKS | QUERIES | jobs

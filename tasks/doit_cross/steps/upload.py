@@ -20,9 +20,15 @@ class UploadStep(SelfCheckingStep, frozen=True, kw_only=True):
     """The step that uploads packages. It stores no record, because only the destination knows what it has."""
 
     upload: Upload
+    packages: Path | None = None
+    """The folder that `--packages` names."""
+
+    @property
+    def folder(self) -> Path:
+        return self.packages or Path(DIST)
 
     def describe(self) -> str:
-        return f"send the packages in {DIST}/ to {self._where() or 'upload.to'}"
+        return f"send the packages in {self.folder}/ to {self._where() or 'upload.to'}"
 
     def reasons(self, context: StepContext) -> list[str]:
         return ["the destination is asked each time what it lacks"]
@@ -50,12 +56,19 @@ class UploadStep(SelfCheckingStep, frozen=True, kw_only=True):
     def _files(self, context: StepContext) -> dict[str, str]:
         files: dict[str, str] = {}
         source = source_of(context.root)
-        for manifest, digests in releases(context.root / DIST):
-            if source.revision and manifest.source != source:
+        for manifest, digests in releases(context.root / self.folder):
+            if self.packages and source.revision and manifest.source.revision != source.revision:
+                commit = manifest.source.revision or "no commit"
+                problem = f"{next(iter(digests))} was packed from {commit}, and this checkout is at {source.revision}"
+                raise UsageError(problem, "check out the commit that it was packed from")
+            if not self.packages and source.revision and manifest.source != source:
                 remedy = f"run the verb that packed it again, or delete it and its manifest from {DIST}/"
                 raise Failed(f"{DIST}/{next(iter(digests))} was packed from other sources than these", remedy)
             self._check_committed(manifest, next(iter(digests)))
             files |= digests
+        if not files and self.packages:
+            remedy = f"give it all that another job left in {DIST}/, with the manifests and checksums"
+            raise UsageError(f"there is no audited package in {self.packages}", remedy)
         if not files:
             raise UsageError(f"there is no package in {DIST}/", "run publish, mobile_publish or build_wheel first")
         return files
@@ -63,13 +76,14 @@ class UploadStep(SelfCheckingStep, frozen=True, kw_only=True):
     def _check_committed(self, manifest: Manifest, name: str) -> None:
         is_dirty = manifest.source.dirty if manifest.uncommitted is None else bool(manifest.uncommitted)
         if is_dirty and not self.upload.allow_dirty:
+            changed = summarize(manifest.uncommitted or ["files"])
             raise UsageError(
-                f"{DIST}/{name} was packed with uncommitted changes to {summarize(manifest.uncommitted or ['files'])}",
+                f"{self.folder}/{name} was packed with uncommitted changes to {changed}",
                 "a published version can never be replaced: commit or undo them, or set upload.allow_dirty",
             )
 
     def _send(self, context: StepContext, target: UploadTarget, name: str, digest: str) -> None:
-        file = context.root / DIST / name
+        file = context.root / self.folder / name
         target.send(name, file, replace=self._may_replace(name))
         arrived = target.digest(name)
         if arrived is None:

@@ -60,6 +60,11 @@ def held_by_git(copies: Mapping[str, str]) -> set[str]:
     return found
 
 
+def head_commit(folder: str | os.PathLike[str]) -> str:
+    """Return the commit that git has checked out around a folder, or an empty string."""
+    return "".join(_ask(os.fspath(folder), (*_GIT, "rev-parse", "--verify", "--quiet", "HEAD")) or ()).strip()
+
+
 def has_own_commits(clone: str) -> bool:
     """Return whether a git clone holds a commit or a stash that it did not fetch, or cannot be asked."""
     return _ask(clone, (*_GIT, "--git-dir=.git", "rev-list", "-n1", "--all", "--not", "--remotes", "--tags")) != {""}
