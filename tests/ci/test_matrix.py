@@ -20,16 +20,23 @@ PIPELINES = REPOSITORY / "docs/pipelines"
 PROJECT = {
     "CMakeLists.txt": """
         cmake_minimum_required(VERSION 3.20)
-        project(net C)
+        project(net VERSION 1.0 LANGUAGES C)
         enable_testing()
         add_executable(check main.c)
+        install(TARGETS check)
         foreach(name conv pool fc relu softmax)
           add_test(NAME ${name} COMMAND check)
         endforeach()
     """,
     "main.c": "int main(void) { return 0; }",
     "doit-cross.toml": """
+        [upload]
+        to = "../shelf"
+        [jobs.packages]
+        steps = [{ verbs = ["publish"], arm_abi = ["armv7hf"] }]
         [jobs.tests]
+        needs = ["packages"]
+        runner = "lab"
         steps = [{ verbs = ["test_arm"], arm_os = ["armlinux", "android"], arm_abi = ["armv7hf"] }]
         shards = 2
     """,
@@ -64,14 +71,21 @@ def test_the_github_example_runs_each_test_once_and_keeps_its_passes(repository,
     run_step(repository, "github.yml", "plan", "ask", SINCE="HEAD~1", GITHUB_OUTPUT=str(outputs), GITHUB_ACTIONS="true")
     said = dict(line.split("=", 1) for line in outputs.read_text().splitlines())
     assert said["needed"] == "true"
-    items = json.loads(said["matrix"])["include"]
-    assert [item["name"] for item in items] == ["tests armlinux.armv7hf.gcc 1/2", "tests armlinux.armv7hf.gcc 2/2"]
+    (build,), shards = (json.loads(said[stage])["include"] for stage in ("build", "test"))
+    assert [item["name"] for item in shards] == ["tests armlinux.armv7hf.gcc 1/2", "tests armlinux.armv7hf.gcc 2/2"]
 
-    names = []
-    for item in items:
-        run_step(repository, "github.yml", "run", "doit", ARGS=item["args"])
-        names += re.findall(r'<testcase [^>]* name="(\w+)"', (repository.root / "reports/junit.xml").read_text())
+    folder, jobs = repository.root / "build", yaml.safe_load((PIPELINES / "github.yml").read_text())["jobs"]
+    shutil.copytree(folder / "reports", folder / "timings")
+    for job, item in (("build", build), *(("test", shard) for shard in shards)):
+        args = next(step for step in jobs[job]["steps"] if step.get("name") == "doit")["env"]["ARGS"]
+        args = re.sub(r"\$\{\{ matrix\.(\w+) \}\}", r"{\1}", args).format(**item)
+        run_step(repository, "github.yml", job, "doit", ARGS=args)
+    run_step(repository, "github.yml", "merge", "merge", ALL_PASSED="true")
+    names = re.findall(r'<testcase [^>]* name="(\w+)"', (folder / "reports/junit.xml").read_text())
     assert sorted(names) == ["conv", "fc", "pool", "relu", "softmax"]
+    shutil.copytree(repository.root / "dist", folder / "packages")
+    run_step(repository, "github.yml", "release", "upload")
+    assert list(tmp_path.glob("shelf/net-1.0-*.tar.gz"))
 
     repository.git("clone", ".", "../next")
     shutil.copytree(repository.root / ".doit-cross", tmp_path / "next/.doit-cross", copy_function=shutil.copy)
@@ -97,6 +111,9 @@ def test_microsofts_schema_accepts_the_azure_example():
     del schema["$schema"]
     validator = jsonschema.validators.extend(jsonschema.Draft7Validator, {"firstProperty": first_property})(schema)
     pipeline = yaml.load((PIPELINES / "azure.yml").read_text(), yaml.BaseLoader)  # to Azure every scalar is text
+    tasks = [step for job in pipeline["jobs"] for step in job["steps"] if "task" in step]
+    for keys in (*tasks, *(task["inputs"] for task in tasks)):  # the schema types only a task's switches
+        keys.update({name: True for name, value in keys.items() if value == "true"})
     validator.validate(pipeline)
     steps = pipeline["jobs"][0]["steps"]
     steps[-1] = dict(reversed(steps[-1].items()))
@@ -108,10 +125,29 @@ def test_the_azure_example_sets_its_variables(repository):
     output = run_step(repository, "azure.yml", "plan", "ask", TF_BUILD="True", SYSTEM_PULLREQUEST_TARGETBRANCH="main")
     said = dict(re.findall(r"(?m)^##vso\[task.setvariable variable=(\w+);isOutput=true\](.*)$", output))
     assert said["needed"] == "true"
-    assert {key: leg["args"] for key, leg in json.loads(said["matrix"]).items()} == {
+    assert {key: leg["args"] for key, leg in json.loads(said["test"]).items()} == {
         f"tests_armlinux_armv7hf_gcc_{index}_2": f"tests --variant=armlinux.armv7hf.gcc --shard={index}/2"
         for index in (1, 2)
     }
+    runners = [{leg["runner"] for leg in json.loads(said[stage]).values()} for stage in ("build", "test")]
+    assert runners == [{"Azure Pipelines"}, {"lab"}]
+
+
+def test_a_job_comes_in_the_stage_after_those_that_it_needs(repository):
+    def matrix(*words, code=0, **needs):
+        needs = {"lint": [], "tests": ["lint"], "release": ["tests", "lint"], "other": []} | needs
+        jobs = (f'jobs.{name} = {{ steps = [{{ verbs = "build" }}], needs = {each} }}' for name, each in needs.items())
+        repository.write({"doit-cross.toml": "\n".join(['ci.jobs = ["release"]', *jobs])})
+        return repository.doit("ci_matrix", *words, code=code).output
+
+    everything, note = matrix().splitlines()
+    found = [(item["job"], item["stage"], item["needs"]) for item in json.loads(everything)["include"]]
+    assert found == [("lint", "1", ""), ("tests", "2", "lint"), ("release", "3", "tests,lint")]
+    assert "--stage=I/N" in note
+    assert [item["job"] for item in json.loads(matrix("--stage=2/3"))["include"]] == ["tests"]
+    assert "release is in stage 3" in matrix("--stage=1/2", code=3)
+    assert "release > tests > lint > release" in matrix(lint=["release"], code=3)
+    assert "no job lnt, which tests needs" in matrix(tests=["lnt"], code=3)
 
 
 def test_keys_suit_azure_and_never_collide():
