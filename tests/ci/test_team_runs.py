@@ -137,3 +137,8 @@ def test_flags_and_names(repository, words, code, said):
     output = repository.doit(*words.split(), "--dry-run", code=code).output
     assert all(text in output for text in said), output
     assert output.count("has no effect") == sum(" has" in text for text in said)
+
+
+def test_the_summarys_command_holds_no_secret_even_if_the_run_ends_early(repository):
+    summary = repository.doit("tset_arm", "--define=API_TOKEN:STRING=hunter2x", "--define=SIZE=large", code=3).summary
+    assert summary["command"].startswith("doit tset_arm '--define=API_TOKEN:STRING=***' --define=SIZE=large ")

@@ -1,6 +1,7 @@
 """Gives every run an exit code, its reports and a final summary, however it ends."""
 
 import os
+import re
 import shlex
 import sys
 import time
@@ -19,6 +20,7 @@ from doit_cross.reports import write_reports
 from doit_cross.reports.console import open_console
 from doit_cross.state.session import Session
 from doit_cross.state.step_context import StepContext
+from doit_cross.system.secrets import MASK, is_secret_variable
 from doit_cross.system.version_control import head_commit
 
 
@@ -44,7 +46,7 @@ class Finalizer:
         began, summary = time.monotonic(), self.summary
         self._has_reports = bool(reports.summary or reports.junit or reports.report)
         summary.date = time.strftime(DATE_FORMAT, time.gmtime())
-        summary.command = shlex.join(["doit", *sys.argv[1:]])
+        summary.command = shlex.join(["doit", *map(_masked, sys.argv[1:])])
         self._guarded(run)
         summary.seconds, summary.tests = time.monotonic() - began, self.session.tests if self.session else []
         if self.interrupts.exit_code:
@@ -82,6 +84,14 @@ class Finalizer:
 
     def _raise_exit_code(self, exit_code: int) -> None:
         self.summary.exit_code = max(self.summary.exit_code, exit_code)
+
+
+def _masked(argument: str) -> str:
+    """Mask a secret such as `--define=API_TOKEN=...`, since a run may end before it learns its secrets."""
+    for name in re.finditer(r"([\w-]+)(?::\w+)?=", argument):
+        if is_secret_variable(name[1].replace("-", "_")):
+            return argument[: name.end()] + MASK
+    return argument
 
 
 def silence_stdout() -> None:
