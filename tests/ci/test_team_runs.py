@@ -113,6 +113,15 @@ def test_a_list_of_tests_that_the_build_writes_is_never_taken_for_empty(reposito
     assert sorted(listed(repository, "test_server")) == ["early", "late"]
 
 
+def test_a_shard_builds_what_generates_code_on_the_device(repository):
+    need("cmake", "ninja", "cc")
+    configuration = 'gen_code.table = { on_device = [["check", "racy", "table"]], pull = { "table.txt" = "table" } }'
+    main = '#include <stdio.h>\nint main(int argc, char **argv) { return argc > 2 && !fopen(argv[2], "w"); }'
+    repository.write({**PROJECT, "main.c": main, "doit-cross.toml": configuration})
+    assert repository.doit("test_server", "--shard=1/1", "--test_name=slow").verdicts == {"slow": "passed"}
+    assert (repository.root / "table.txt").exists()
+
+
 def test_times_balance_the_shards_and_a_new_test_counts_as_a_usual_one(tmp_path):
     times = timings(tmp_path / "times.json", a=8, b=3, c=3, d=2, e=1)
     assert by_time([["e", "d"], ["a"], ["b"], ["new"], ["c"]], 2, times, "other") == [2, 1, 2, 1, 2]

@@ -34,7 +34,7 @@ class CompileForTestsStep(CompileStep, frozen=True, kw_only=True):
             has_hooks = test_list.listing.pre_test or test_list.listing.post_test
             if not options.list_tests and (has_hooks or selected_groups(test_list, suite, options)):
                 return True
-        return False
+        return not self.suites  # such a step builds the programs that generate code on a device
 
 
 def _build_may_change(test_list: TestList, suite: Suite) -> bool:
