@@ -112,8 +112,8 @@ jobs:
     workspace:
       clean: all
     variables:
-      storeUrl: $(RESULTS_READ_URL)
-      storeWrite: "false"
+      DOIT_CROSS_STORE: $(RESULTS_READ_URL)
+      DOIT_CROSS_STORE_WRITE: "false"
     steps:
       - task: UsePythonVersion@0
         inputs:
@@ -133,21 +133,22 @@ jobs:
           downloadPath: build
       # A pull request reads the shared passes, and does not write them.
       - bash: |
-          echo "##vso[task.setvariable variable=storeUrl;isSecret=true]$URL"
-          echo "##vso[task.setvariable variable=storeWrite]true"
+          echo "##vso[task.setvariable variable=DOIT_CROSS_STORE;isSecret=true]$URL"
+          echo "##vso[task.setvariable variable=DOIT_CROSS_STORE_WRITE]true"
         condition: and(succeeded(), ne(variables['Build.Reason'], 'PullRequest'))
         env:
           URL: $(RESULTS_WRITE_URL)
       - bash: |
-          if [ -n "$RESULTS_URL" ]; then
-            printf '[results]\nremote = "{env:RESULTS_URL}"\nwrite = %s\n' "$RESULTS_WRITE" > doit-cross.local.toml
+          if [ -n "$DOIT_CROSS_RESULTS" ]; then
+            printf '[results]\nremote = "{env:DOIT_CROSS_RESULTS}"\nwrite = %s\n' "$WRITE" > doit-cross.local.toml
           fi
-          echo "$DOIT_ARGS" | xargs env -u DOIT_ARGS -u ARGS -u RESULTS_WRITE doit
+          # A test that reads the whole environment must see the same one in every shard, or its pass is not shared.
+          echo "$DOIT_ARGS" | xargs env -u DOIT_ARGS -u ARGS -u ID -u NAME -u SHARD -u WRITE doit
         displayName: doit
         env:
           DOIT_ARGS: $(args) --timings=build/timings/summary.json --summary=build/summaries/$(id).json
-          RESULTS_URL: $(storeUrl)
-          RESULTS_WRITE: $(storeWrite)
+          DOIT_CROSS_RESULTS: $(DOIT_CROSS_STORE)
+          WRITE: $(DOIT_CROSS_STORE_WRITE)
       - task: PublishBuildArtifacts@1
         condition: succeededOrFailed()
         inputs:

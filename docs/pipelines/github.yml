@@ -129,13 +129,13 @@ jobs:
         env:
           ARGS: ${{ matrix.args }} --timings=build/timings/summary.json --summary=build/summaries/${{ matrix.id }}.json
           # A pull request reads the shared passes. It does not write them, and gets no credentials that could.
-          RESULTS_URL: ${{ github.event_name == 'push' && secrets.RESULTS_WRITE_URL || vars.RESULTS_READ_URL }}
-          RESULTS_WRITE: ${{ github.event_name == 'push' }}
+          DOIT_CROSS_RESULTS: ${{ github.event_name == 'push' && secrets.RESULTS_WRITE_URL || vars.RESULTS_READ_URL }}
+          WRITE: ${{ github.event_name == 'push' }}
         run: |
-          if [ -n "$RESULTS_URL" ]; then
-            printf '[results]\nremote = "{env:RESULTS_URL}"\nwrite = %s\n' "$RESULTS_WRITE" > doit-cross.local.toml
+          if [ -n "$DOIT_CROSS_RESULTS" ]; then
+            printf '[results]\nremote = "{env:DOIT_CROSS_RESULTS}"\nwrite = %s\n' "$WRITE" > doit-cross.local.toml
           fi
-          echo "$ARGS" | xargs env -u ARGS -u RESULTS_WRITE doit
+          echo "$ARGS" | xargs env -u ARGS -u WRITE doit
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -32,10 +32,10 @@ PROJECT = {
     "doit-cross.toml": """
         [upload]
         to = "../shelf"
-        [jobs.packages]
-        steps = [{ verbs = ["publish"], arm_abi = ["armv7hf"] }]
+        [jobs.pack]
+        steps = [{ verbs = ["pack_tests", "publish"], arm_abi = ["armv7hf"] }]
         [jobs.tests]
-        needs = ["packages"]
+        needs = ["pack"]
         runner = "lab"
         steps = [{ verbs = ["test_arm"], arm_os = ["armlinux", "android"], arm_abi = ["armv7hf"] }]
         shards = 2
@@ -64,7 +64,7 @@ def test_actionlint_accepts_the_github_workflows(workflow):
     assert (done.returncode, done.stdout) == (0, "")
 
 
-def test_the_github_example_runs_each_test_once_and_keeps_its_passes(repository, tmp_path):
+def test_the_github_example_builds_once_tests_in_shards_and_releases(repository, tmp_path):
     need("cmake", "ninja", "arm-linux-gnueabihf-g++", "qemu-arm")
     repository.commit(PROJECT)
     outputs = tmp_path / "outputs"
@@ -74,23 +74,40 @@ def test_the_github_example_runs_each_test_once_and_keeps_its_passes(repository,
     (build,), shards = (json.loads(said[stage])["include"] for stage in ("build", "test"))
     assert [item["name"] for item in shards] == ["tests armlinux.armv7hf.gcc 1/2", "tests armlinux.armv7hf.gcc 2/2"]
 
-    folder, jobs = repository.root / "build", yaml.safe_load((PIPELINES / "github.yml").read_text())["jobs"]
-    shutil.copytree(folder / "reports", folder / "timings")
-    for job, item in (("build", build), *(("test", shard) for shard in shards)):
+    jobs = yaml.safe_load((PIPELINES / "github.yml").read_text())["jobs"]
+
+    def machine(name, **artifacts):
+        repository.git("clone", ".", f"../{name}")
+        for folder, sources in artifacts.items():
+            for source in sources:
+                shutil.copytree(source, tmp_path / name / "build" / folder, dirs_exist_ok=True)
+        return type(repository)(tmp_path / name)
+
+    def run_entry(checkout, job, item, **env):
         args = next(step for step in jobs[job]["steps"] if step.get("name") == "doit")["env"]["ARGS"]
         args = re.sub(r"\$\{\{ matrix\.(\w+) \}\}", r"{\1}", args).format(**item)
-        run_step(repository, "github.yml", job, "doit", ARGS=args)
-    run_step(repository, "github.yml", "merge", "merge", ALL_PASSED="true")
-    names = re.findall(r'<testcase [^>]* name="(\w+)"', (folder / "reports/junit.xml").read_text())
-    assert sorted(names) == ["conv", "fc", "pool", "relu", "softmax"]
-    shutil.copytree(repository.root / "dist", folder / "packages")
-    run_step(repository, "github.yml", "release", "upload")
-    assert list(tmp_path.glob("shelf/net-1.0-*.tar.gz"))
+        run_step(checkout, "github.yml", job, "doit", ARGS=args, **env)
+        return checkout.root / "build/summaries"
 
-    repository.git("clone", ".", "../next")
-    shutil.copytree(repository.root / ".doit-cross", tmp_path / "next/.doit-cross", copy_function=shutil.copy)
-    restored = type(repository)(tmp_path / "next").doit("tests")
-    assert (len(restored.tests), restored.tests_run) == (5, set())
+    def run_shard(name, item, write):
+        lab = machine(name, archives=[builder.root / "build/archives"], timings=[repository.root / "build/reports"])
+        return run_entry(lab, "test", item, DOIT_CROSS_RESULTS=str(tmp_path / "passes"), WRITE=write)
+
+    builder = machine("builder")
+    (tmp_path / "passes").mkdir()
+    summaries = [run_entry(builder, "build", build), run_shard("main-1", shards[0], "true")]
+    stored = {path: path.read_bytes() for path in (tmp_path / "passes").rglob("*") if path.is_file()}
+    summaries[1:] = [run_shard(f"pull-{number}", item, "false") for number, item in enumerate(shards)]
+    assert stored == {path: path.read_bytes() for path in (tmp_path / "passes").rglob("*") if path.is_file()}
+
+    merger = machine("merger", summaries=summaries)
+    run_step(merger, "github.yml", "merge", "merge", ALL_PASSED="true")
+    merged = json.loads((merger.root / "build/reports/summary.json").read_text())
+    assert sorted(test["name"] for test in merged["tests"]) == ["conv", "fc", "pool", "relu", "softmax"]
+    assert [bool(test["source"]) for test in merged["tests"]] == [True] * 3 + [False] * 2
+    assert {step["shard"] for step in merged["steps"] if step["task"].startswith("ninja:")} == {""}
+    run_step(machine("releaser", packages=[builder.root / "dist"]), "github.yml", "release", "upload")
+    assert list(tmp_path.glob("shelf/net-1.0-*.tar.gz"))
 
 
 def test_the_github_example_runs_ci_after_a_force_push(repository, tmp_path):
@@ -125,8 +142,9 @@ def test_the_azure_example_sets_its_variables(repository):
     output = run_step(repository, "azure.yml", "plan", "ask", TF_BUILD="True", SYSTEM_PULLREQUEST_TARGETBRANCH="main")
     said = dict(re.findall(r"(?m)^##vso\[task.setvariable variable=(\w+);isOutput=true\](.*)$", output))
     assert said["needed"] == "true"
+    archive = "--archive=build/archives/pack.armlinux.armv7hf.gcc.zip"
     assert {key: leg["args"] for key, leg in json.loads(said["test"]).items()} == {
-        f"tests_armlinux_armv7hf_gcc_{index}_2": f"tests --variant=armlinux.armv7hf.gcc --shard={index}/2"
+        f"tests_armlinux_armv7hf_gcc_{index}_2": f"tests --variant=armlinux.armv7hf.gcc {archive} --shard={index}/2"
         for index in (1, 2)
     }
     runners = [{leg["runner"] for leg in json.loads(said[stage]).values()} for stage in ("build", "test")]

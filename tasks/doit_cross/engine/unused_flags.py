@@ -8,7 +8,7 @@ from doit_cross.plan.requests import Request
 # A verb is known here by its name and its goal. A plugin's verb is also `plugin`, and a user's task is `task`.
 _TESTS = {"test", "test_package", "debug"}
 _DEVICES = {*_TESTS, "push", "run", "task", "doctor", "devices"}
-_BUILDS = {*_DEVICES, "build", "publish", "package"}
+_BUILDS = {*_DEVICES, "build", "pack", "publish", "package"}
 _VARIANTS = {*_BUILDS, "fetch", "generate", "configure", "ci_matrix"}
 _USES = (
     ("arm_os arm_abi arm_lang with variant preset define", _VARIANTS, "verbs that build"),
@@ -16,6 +16,7 @@ _USES = (
     ("device arm_port adb_port_number", _BUILDS, "verbs that run programs"),
     ("shard timings", {*_TESTS, "push", "build"}, "verbs that test"),
     ("rerun retries repeat maxfail each_device", _TESTS, "verbs that test"),
+    ("archive", {"pack", "test", "push"}, "pack_tests and verbs that test"),
     ("program", {"run", "debug"}, "exec, and verbs like it"),
     ("baseline", {"plugin"}, "bench"),
     ("install_prefix", {"plugin"}, "build_wheel"),

@@ -10,7 +10,6 @@ from doit_cross.model.errors import UsageError, did_you_mean
 from doit_cross.model.variant import Variant
 from doit_cross.plan.planner import Planner
 
-_PACK = "pack_tests"
 _DOITS_COMMANDS = ("run", "list", "info", "clean", "forget", "ignore", "help", "dumpdb", "strace", "reset-dep")
 
 
@@ -66,17 +65,17 @@ def _entries_of(planner: Planner, name: str) -> Iterator[MatrixEntry]:
     for variant in dict.fromkeys(variant for request in building for variant in request.variants):
         if isinstance(planner.builds.of(variant), Unsupported):
             continue
-        tests = [each.verb.goal == "test" and each.name != _PACK for each in building if variant in each.variants]
+        tests = [each.verb.goal == "test" for each in building if variant in each.variants]
         packer = _packer(planner, [name, *(job.needs if job and all(tests) else ())], variant)
         flags = (*_axis_flags(planner), f"--variant={variant.name}")
         shards = job.shards if job and any(tests) else 1
-        yield MatrixEntry(name, variant.name, flags, shards, archive=packer and f"{packer}.{variant.name}.pack")
+        yield MatrixEntry(name, variant.name, flags, shards, archive=packer and f"{packer}.{variant.name}.zip")
 
 
 def _packer(planner: Planner, jobs: Iterable[str], variant: Variant) -> str:
     """Return the first of these jobs that packs a variant's tests, or an empty string."""
     for name in jobs:
-        if any(each.name == _PACK and variant in each.variants for each in planner.requests.of(name)[0]):
+        if any(each.verb.goal == "pack" and variant in each.variants for each in planner.requests.of(name)[0]):
             return name
     return ""
 
