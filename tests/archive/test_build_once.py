@@ -21,6 +21,9 @@ PROJECT = {
         UPLOAD_TOKEN = "{env:UPLOAD_TOKEN}"
         VENDOR = "{env:VENDOR}"
         MAKER = "{which:cmake}"
+        [results]
+        remote = "{env:DOIT_CROSS_RESULTS}"
+        write = true
         [gen_code.table]
         command = ["sh", "-c", "mkdir -p generated && echo 42 > generated/table.txt"]
         outputs = ["generated/table.txt"]
@@ -43,6 +46,9 @@ PROJECT = {
         configure_file(data.txt one.txt COPYONLY)
         configure_file(data.txt two.txt COPYONLY)
         add_test(NAME reads COMMAND reader ${CMAKE_BINARY_DIR}/one.txt)
+        add_executable(plain plain.c)
+        target_compile_definitions(plain PRIVATE TOP="${CMAKE_SOURCE_DIR}")
+        add_test(NAME reads_once COMMAND plain)
         add_test(NAME overflows COMMAND reader ${CMAKE_BINARY_DIR}/two.txt overflow)
         add_test(NAME script COMMAND sh ${CMAKE_BINARY_DIR}/script.sh)
         add_test(NAME static COMMAND alone)
@@ -51,6 +57,7 @@ PROJECT = {
     "data.txt": "42\n",
     "module.c": "int answer(void) { return 42; }\n",
     "alone.c": '#include <stdio.h>\nint main(void) { puts(fopen(TOP "/data.txt", "r") ? "read" : "skipped"); }\n',
+    "plain.c": '#include <stdio.h>\nint main(void) { return !fopen(TOP "/data.txt", "r"); }\n',
     "reader.c": """
         #include <dlfcn.h>
         #include <stdio.h>
@@ -83,7 +90,7 @@ PROJECT = {
 }
 FLAGS = ("--with=ubsan",)
 FOLDER = "build/armlinux.armv8.gcc.ubsan"
-PORTABLE = {"reads": "passed", "overflows": "failed", "script": "passed"}
+PORTABLE = {"reads": "passed", "reads_once": "passed", "overflows": "failed", "script": "passed"}
 
 
 def git(folder, *arguments):
@@ -100,6 +107,7 @@ class Packed:
         compile_vendor = ["aarch64-linux-gnu-gcc", "-shared", "-Wl,-soname,libvendor.so", "-olibvendor.so", "-xc", "-"]
         subprocess.run(compile_vendor, cwd=vendor, input=b"int vendor(void) { return 42; }", check=True)
         builder = Checkout(top / "gone/ci/project", PROJECT, {"UPLOAD_TOKEN": SECRET, "VENDOR": str(vendor)})
+        builder.env["DOIT_CROSS_RESULTS"] = str(top / "passes")
         for arguments in (["init"], ["add", "."], ["commit", "-m", "first"]):
             git(builder.root, *arguments)
         self.verdicts = builder.doit("test_arm", *FLAGS, code=1).verdicts
@@ -145,7 +153,7 @@ def test_the_archive_holds_each_content_once_and_no_secret(packed):
     assert not any(SECRET.encode() in content for content in contents)
     assert SECRET in (packed.origin / FOLDER / "CMakeCache.txt").read_text()
     assert f"{FOLDER}/reader holds the value of a secret" in packed.with_a_secret.output
-    assert sorted(path.name for path in packed.top.iterdir()) == ["moved", "tests.zip"]
+    assert sorted(path.name for path in packed.top.iterdir()) == ["moved", "passes", "tests.zip"]
     assert "is no test archive" in packed.over_a_file.output
     assert (packed.origin / "data.txt").read_text() == "42\n"
 
@@ -180,9 +188,15 @@ def test_qemu_gives_the_builders_verdicts_or_none(packed, tmp_path):
     }
 
 
+def test_the_builders_pass_counts_at_another_path(packed, tmp_path):
+    lab = packed.clone(tmp_path)
+    lab.env["DOIT_CROSS_RESULTS"] = str(packed.top / "passes")
+    assert packed.test(lab, "--test_name=reads_once", code=0).tests_run == set()
+
+
 def test_a_phone_gives_them_too(packed, phone, tmp_path):  # noqa: F811
     lab = packed.clone(tmp_path, "adb", "git")
-    outcome = packed.test(lab, f"--device=adb:{phone.serial}", "--test_name=reads,overflows,script,static", code=2)
+    outcome = packed.test(lab, f"--device=adb:{phone.serial}", "--test_name=reads*,overflows,script,static", code=2)
     assert outcome.verdicts == PORTABLE | {"static": "not_run"}
     assert outcome.tests["script"]["device"] == f"adb:{phone.serial}"
 

@@ -12,7 +12,6 @@ from doit_cross.archive.manifest import BLOBS, Entry, Manifest, damaged, opened
 from doit_cross.archive.relocation import Relocation
 from doit_cross.cmake import codemodel, configured
 from doit_cross.cmake.content_tracker import forget_build
-from doit_cross.cmake.ctest import save_test_listing
 from doit_cross.cmake.folder import BuildDirMarker, contents, read_marker, was_made_by_us, write_marker
 from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.resolved import Build
@@ -69,14 +68,13 @@ class Extraction:
             self._write_beside(file)
 
     def take_records(self) -> None:
-        """Store what CMake and CTest told the builder, where the test path looks for it."""
+        """Store what CMake told the builder, where the test path looks for it."""
         session, manifest = self._session, self._manifest
         for build in self._builds:
             relocation = Relocation(manifest, manifest.builds[build.name], session.root)
             self._forget_own_build(build)
             session.store.write(codemodel.KIND, build.name, relocation.codemodel(), only_here=True)
             session.store.write(codemodel.GENERATED, build.name, relocation.generated(), only_here=True)
-            save_test_listing(session, build, relocation.listing())
         remove(way_folder(session.root))
         if (there := manifest.checkout.top) != self._top:
             link = Path(way_folder(session.root), self._checked(there.removeprefix("/")))

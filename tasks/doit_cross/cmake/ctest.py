@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.ctest_lister import CTestLister
@@ -151,6 +152,17 @@ def list_tests(
     return listing
 
 
+def list_with_hook(session: Session, build: Build, codemodel: CodeModel, hook: str) -> CTestListing:
+    """Return what CTest lists after `hook`. Neither that nor the lists of cases that it writes are kept."""
+    ctest = CTestLister(session, build, codemodel, session.state / "work" / file_name(f"hooked.{build.name}"))
+    try:
+        _prepare(ctest.scratch, build, hook)
+        return _listing(ctest, ctest.list_tests((), {}))
+    finally:
+        ctest.drop_case_lists()
+        remove(ctest.scratch)
+
+
 def save_test_listing(session: Session, build: Build, listing: CTestListing) -> None:
     in_state, in_build = _stores(session, build)
     chosen, other = (in_build, in_state) if not build.archived and _holds_secret(listing) else (in_state, in_build)
@@ -197,6 +209,16 @@ def _list_anew(ctest: CTestLister, launcher: ProgramLauncher | None) -> CTestLis
             tests = run(WITHOUT_DISCOVERY if discovery.programs else "")
         except Failed:  # it has started a program after all; any other fault shows again with the launcher
             tests = run(WITHOUT_DISCOVERY)
+    return replace(
+        _listing(ctest, tests),
+        unasked=discovery.programs if discovery and not launcher else [],
+        needs_launcher=bool(discovery and not launcher),
+        device=launcher.identity if launcher else "",
+    )
+
+
+def _listing(ctest: CTestLister, tests: Any) -> CTestListing:
+    build = ctest.build
     timeout = re.search(r"(?m)^TimeOut: *([0-9]+)", _text(build.folder / _DASHBOARD))
     return CTestListing(
         folder=str(build.folder),
@@ -205,9 +227,6 @@ def _list_anew(ctest: CTestLister, launcher: ProgramLauncher | None) -> CTestLis
         timeout=float(timeout[1]) if timeout else None,
         pre_test=list(filter(None, _text(ctest.scratch / "PRE").splitlines())),
         post_test=list(filter(None, _text(ctest.scratch / "POST").splitlines())),
-        unasked=discovery.programs if discovery and not launcher else [],
-        needs_launcher=bool(discovery and not launcher),
-        device=launcher.identity if launcher else "",
         inputs=ctest.inputs,
     )
 

@@ -44,7 +44,7 @@ class CTestLister:
 
     def _run(self, settings: Iterable[str], variables: Mapping[str, str]) -> Captured:
         session, watcher = self.session, Watcher(self.session, f"ctest.{self.build.name}", self.build.folder)
-        self._drop_case_lists()
+        self.drop_case_lists()
         env = dict.fromkeys(filter(WITHHELD.fullmatch, os.environ)) | {"DOIT_CROSS_BUILD": str(self.build.folder)}
         argv = [self.codemodel.tools.get("CMAKE_CTEST_COMMAND", "ctest"), "--show-only=json-v1"]
         with watcher.watching({}) as launcher:
@@ -67,7 +67,7 @@ class CTestLister:
         session.store.write(_CASE_LISTS, self.build.name, session.digests.of_all(lists), only_here=True)
         return answer
 
-    def _drop_case_lists(self) -> None:
+    def drop_case_lists(self) -> None:
         """Make PRE_TEST discovery ask again. It keeps a list of cases in the build folder, and trusts its mtime."""
         if made := self.session.store.read(_CASE_LISTS, self.build.name, dict[str, str]):
             remove_if_ours(self.session, made, [self.build.folder])

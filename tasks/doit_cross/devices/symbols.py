@@ -40,18 +40,25 @@ def symbolise(log: str, on_host: Callable[[str], str | None]) -> str:
         frame = next(filter(None, (pattern.search(line) for pattern in _FRAMES)), None)
         if frame and not _HAS_LINE.search(line) and (source := on_host(frame["file"])):
             frames.setdefault(source, {})[number] = f"0x{frame['offset']}"
-    tool = next(filter(None, map(shutil.which, _SYMBOLISERS)), None)
-    for source, addresses in frames.items() if tool else ():
-        try:
-            answers = capture([str(tool), "-C", "-f", "-e", source, *addresses.values()], timeout=_SECONDS).out
-        except Unavailable:
-            continue
-        for number, function, place in zip(addresses, *[iter(answers.splitlines())] * 2, strict=False):
+    for source, addresses in frames.items():
+        for number, (function, place) in zip(addresses, _look_up(source, list(addresses.values())), strict=False):
             if function != "??":
                 lines[number] += f"\n        {function}" + (
                     "" if place.startswith("??") else f" at {_from_root(place)}"
                 )
     return "\n".join(_from_root(line) if _SANITIZERS_PLACE.match(line) else line for line in lines)
+
+
+def _look_up(source: str, addresses: list[str]) -> list[tuple[str, str]]:
+    if not (tool := next(filter(None, map(shutil.which, _SYMBOLISERS)), None)):
+        from doit_cross.elf.source_lines import source_lines
+
+        return source_lines(source, [int(each, 16) for each in addresses], _SECONDS)
+    try:
+        answers = capture([tool, "-C", "-f", "-e", source, *addresses], timeout=_SECONDS).out.splitlines()
+    except Unavailable:
+        return []
+    return list(zip(answers[::2], answers[1::2], strict=False))
 
 
 def without_dump(device_log: str, dump: str) -> str:

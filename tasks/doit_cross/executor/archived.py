@@ -20,6 +20,13 @@ def moved_variables(context: BuildContext) -> dict[str, str]:
     return {"DOIT_CROSS_MOVED": "\n".join((archived.there, archived.here, way_folder(context.root)))}
 
 
+def with_carried_sysroot(context: BuildContext, emulator: tuple[str, ...]) -> tuple[str, ...]:
+    archived = context.build.archived
+    if not (archived and archived.sysroot):
+        return emulator
+    return tuple(archived.carried_sysroot if os.path.normpath(each) == archived.sysroot else each for each in emulator)
+
+
 def check_can_run_alone(context: BuildContext, inputs: TestInputs) -> None:
     """Raise if a program that runs without our library holds a path of the builder's, or is given one."""
     archived, test = context.build.archived, inputs.test

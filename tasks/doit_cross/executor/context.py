@@ -22,7 +22,7 @@ from doit_cross.executor.results import results_archive
 from doit_cross.model.advice import install_advice
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import UsageError
-from doit_cross.state.carried import carried_folder
+from doit_cross.state.carried import as_on_builder, carried_folder
 from doit_cross.state.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
 from doit_cross.state.file_state import ProjectPaths
 from doit_cross.state.leftovers import Leftovers
@@ -198,15 +198,15 @@ class BuildContext:
     def emulator(self, test: TestSpec, info: DeviceInfo) -> tuple[str, ...]:
         """Return the qemu command: the test's own, or else the project's, or else the toolchain's.
 
-        The CPU of `--device=qemu:CPU` comes last, and so wins: the verdict is that device's.
+        The CPU of `--device=qemu:CPU` comes last, and so wins: the verdict is that device's. A sysroot from an
+        archive has the builder's name here, as this command is part of a pass.
         """
         own = test.emulator or self.test_list.listing.emulator
         is_qemu = bool(own) and os.path.basename(own[0]).startswith("qemu-")
         program, *options = own if is_qemu else self.toolchain.emulator
-        if archived := self.build.archived:  # a script names the builder's qemu and sysroot
+        if self.build.archived:  # a script names the builder's qemu
             program = program if os.path.exists(program) else os.path.basename(program)
-            sysroots = {archived.sysroot: archived.carried_sysroot, f"{archived.sysroot}/": archived.carried_sysroot}
-            options = [sysroots.get(each) or archived.moved(each) for each in options]
+            options = [as_on_builder(self.moved(each), self.root) or "/" for each in options]
         if options[-2:] == ["-E", f"{LIBRARY_PATH}={self._runtime_folder}"]:  # it would hide the test's own search path
             del options[-2:]
         return (self._qemu(program), *options, *(("-cpu", info.qemu_cpu) if info.qemu_cpu else ()))

@@ -12,7 +12,7 @@ from doit_cross.cmake.ctest_environment import modified, parse_change
 from doit_cross.devices.base import Launch, ProcessExit, Sandbox
 from doit_cross.devices.helpers import Helpers
 from doit_cross.devices.host import run_on_host
-from doit_cross.executor.archived import check_can_run_alone, moved_variables
+from doit_cross.executor.archived import check_can_run_alone, moved_variables, with_carried_sysroot
 from doit_cross.executor.context import (
     BYPASSES_LIBC,
     CHECKS_LEAKS,
@@ -74,7 +74,8 @@ class HostPlace:
         self, launch: Launch, inputs: TestInputs, marks: set[str], watch: TestWatch | None, name: str | None
     ) -> Launch:
         context, env = self.context, dict(launch.env)
-        emulator, options = context.emulator(inputs.test, self.info), ["-0", name] if name else []
+        emulator = with_carried_sysroot(context, context.emulator(inputs.test, self.info))
+        options = ["-0", name] if name else []
         # This is for a qemu command without -L, and for the system's binfmt.
         if context.toolchain.sysroot and not env.get("QEMU_LD_PREFIX", os.environ.get("QEMU_LD_PREFIX")):
             env["QEMU_LD_PREFIX"] = str(context.toolchain.sysroot)

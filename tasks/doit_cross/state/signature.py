@@ -28,7 +28,7 @@ class Signature:
     def files(self, paths: Iterable[StrPath]) -> None:
         """Add each file's content and exec bit, or its absence. A folder adds everything below it."""
         for path, digest in self._digests.of_all(map(str, paths)).items():
-            self.entries[display_path(path, self._root)] = digest
+            self.entries[display_path(as_on_builder(path, self._root), self._root)] = digest
             if digest == FOLDER:
                 self.files(walk(path))
             elif digest not in (ABSENT, SPECIAL):

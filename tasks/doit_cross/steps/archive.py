@@ -7,15 +7,22 @@ from typing import ClassVar, NamedTuple
 
 from doit_cross.archive.checkout import check_checkout
 from doit_cross.archive.extraction import Extraction
-from doit_cross.archive.manifest import MANIFEST, PACK_AGAIN, read_manifest
+from doit_cross.archive.manifest import MANIFEST, PACK_AGAIN, Manifest, read_manifest
 from doit_cross.archive.packing import Packer
+from doit_cross.archive.relocation import Relocation
+from doit_cross.cmake.case_patterns import list_patterns, questions, with_cases
+from doit_cross.cmake.codemodel import require_codemodel
+from doit_cross.cmake.ctest import CTestListing, save_test_listing
 from doit_cross.cmake.source_outputs import own_sources
 from doit_cross.config.placeholders import host_tool_path
 from doit_cross.config.resolved import Suite
 from doit_cross.executor.context import BuildContext
-from doit_cross.executor.suite import SuiteRun
+from doit_cross.executor.discovery.groups import TestGroup
+from doit_cross.executor.discovery.test_list import TestList
+from doit_cross.executor.suite import DeviceCommandRun, SuiteRun
 from doit_cross.model.errors import UsageError
 from doit_cross.state.leftovers import Leftovers
+from doit_cross.state.session import Session
 from doit_cross.state.signature import summarize
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
@@ -69,7 +76,10 @@ class PackStep(SelfCheckingStep, frozen=True, kw_only=True):
 
     def _add(self, context: StepContext, packer: Packer, wanted: Wanted) -> None:
         session, build, run = context.session, wanted.suite.build, SuiteRun(context.session, wanted.suite)
-        run.targets, test_list = wanted.targets, run.test_list()
+        codemodel, run.targets = require_codemodel(session.store, build.name), wanted.targets
+        needs_names = build.settings.run.list_file or not all(each.is_everything for each in wanted.suite.selections)
+        patterns = None if needs_names else list_patterns(session, build, codemodel)
+        test_list = TestList(build, codemodel, patterns) if patterns else run.test_list()
         run.select(test_list)
         with own_sources(session, build), session.service(Leftovers).hidden_in([build.folder]):
             tools = [host_tool_path(build.root, name) for name in build.settings.host_tools]
@@ -98,17 +108,21 @@ class ExtractStep(SelfCheckingStep, frozen=True, kw_only=True):
         return f"take the builds from {self.archive.name}"
 
     def reasons(self, context: StepContext) -> list[str]:
-        return [f"{name} is not as in {self.archive.name}" for name in self._extraction(context).changes()]
+        changes = self._extraction(context, read_manifest(self.archive)).changes()
+        return [f"{name} is not as in {self.archive.name}" for name in changes]
 
     def run(self, context: StepContext) -> None:
-        extraction = self._extraction(context)
+        manifest = read_manifest(self.archive)
+        extraction = self._extraction(context, manifest)
         if changes := extraction.changes():
             context.start(f"{self.archive.name} has another {summarize(changes, 1)}")
         extraction.put_in_place()
         extraction.take_records()
+        for suite, *_ in self.wanted:
+            listing = Relocation(manifest, manifest.builds[suite.build.name], context.root).listing()
+            save_test_listing(context.session, suite.build, _with_cases(context.session, suite, listing))
 
-    def _extraction(self, context: StepContext) -> Extraction:
-        manifest = read_manifest(self.archive)
+    def _extraction(self, context: StepContext, manifest: Manifest) -> Extraction:
         check_checkout(context.session, manifest.checkout, self.archive)
         for suite, targets, _ in self.wanted:
             packed = manifest.builds[suite.build.name]
@@ -116,3 +130,23 @@ class ExtractStep(SelfCheckingStep, frozen=True, kw_only=True):
                 problem = f"{self.archive.name} was built without {summarize(lacking)}, which {suite.verb} builds"
                 raise UsageError(problem, f"add that to the targets of [verbs.pack_tests], and {PACK_AGAIN}")
         return Extraction(context.session, self.archive, manifest, [each.suite.build for each in self.wanted])
+
+
+def _with_cases(session: Session, suite: Suite, listing: CTestListing) -> CTestListing:
+    """Ask the programs whose cases the builder could not list, on a device."""
+    if not (asked := questions(listing)):
+        return listing
+    test_list = TestList(suite.build, require_codemodel(session.store, suite.build.name), CTestListing())
+    commands = {
+        each.name: test_list.command(
+            f"list {number} of cases, from {os.path.basename(each.command[0])}",
+            each.command,
+            each.properties.get("WORKING_DIRECTORY") or str(suite.build.folder),
+        )
+        for number, each in enumerate(asked, 1)
+    }
+    run = DeviceCommandRun(session, suite)
+    run.start(test_list, list(map(TestGroup.alone, commands.values())))
+    run.finish()
+    logs = {name: session.root / run.outcomes[command.name].result.log for name, command in commands.items()}
+    return with_cases(listing, {name: os.fsdecode(log.read_bytes()) for name, log in logs.items()})

@@ -1,0 +1,82 @@
+"""Archives of Android builds, whose cases only a device can list, and of this host's."""
+
+import shutil
+import subprocess
+
+from doit_cross.devices.symbols import symbolise
+from support.cli import Checkout, need
+from support.devices import adb_server, phone, start_phone  # noqa: F401
+from support.ndk import make_ndk
+
+CASES = r"""
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <string.h>
+    int main(int argc, char **argv) {
+      if (strcmp(argv[1], "--gtest_list_tests")) return !getenv("WANTED") || strstr(argv[1], "=In/Sum.Adds/1");
+      puts("Running main() from gtest_main.cc\nPlain.\n  Works\n  DISABLED_Later\n"
+           "Typed/0.  # TypeParam = int\n  Holds\nIn/Kinds/1.  # TypeParam = long\n  Holds\n"
+           "In/Sum.\n  Adds/0  # GetParam() = 4\n  Adds/1  # GetParam() = \"a b\"");
+    }
+"""
+ANDROID = """
+    cmake_minimum_required(VERSION 3.20)
+    project(cases C)
+    enable_testing()
+    include(GoogleTest)
+    add_executable(cases cases.c)
+    gtest_discover_tests(cases TEST_PREFIX a. PROPERTIES ENVIRONMENT WANTED=1)
+    gtest_discover_tests(cases TEST_PREFIX b. NO_PRETTY_VALUES NO_PRETTY_TYPES)
+"""
+HOST = """
+    cmake_minimum_required(VERSION 3.20)
+    project(here C)
+    enable_testing()
+    add_executable(reader reader.c)
+    target_compile_definitions(reader PRIVATE TOP="${CMAKE_SOURCE_DIR}")
+    add_test(NAME reads COMMAND reader)
+"""
+READER = '#include <stdio.h>\nint main(void) {\n  return fgetc(fopen(TOP "/data.txt", "r")) != 52;\n}\n'
+
+
+def bare_machine(tmp_path, files, *programs):
+    """Return a copy of a project without version control, on a machine that has only these programs."""
+    (tmp_path / "bin").mkdir()
+    for program in programs:
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    return Checkout(
+        tmp_path / "lab", files, {"PATH": str(tmp_path / "bin"), "DOIT_CROSS_CACHE": str(tmp_path / "cache")}
+    )
+
+
+def test_cases_are_listed_on_the_second_machine_as_ctest_would(tmp_path, phone):  # noqa: F811
+    files = {"CMakeLists.txt": ANDROID, "cases.c": CASES}
+    builder = Checkout(tmp_path / "builder", files, {"ANDROID_NDK_ROOT": str(make_ndk(tmp_path / "ndk"))})
+    flags, archive = ("--arm_os=android", f"--device={phone.spec}"), f"--archive={tmp_path}/tests.zip"
+    builder.doit("pack_tests", "--arm_os=android", "--device=adb:none-such", archive)
+    by_ctest = builder.doit("test_arm", *flags, code=1).verdicts
+    assert sorted(by_ctest.values()) == ["failed"] * 6 + ["passed"] * 4 + ["skipped"] * 2
+    shutil.rmtree(tmp_path / "ndk")
+    assert bare_machine(tmp_path, files, "adb").doit("test_arm", *flags, archive, code=1).verdicts == by_ctest
+
+
+def test_a_host_test_never_reads_the_builders_folder(tmp_path):
+    files = {"CMakeLists.txt": HOST, "reader.c": READER, "data.txt": "4"}
+    builder, archive = Checkout(tmp_path / "builder", files), f"--archive={tmp_path}/tests.zip"
+    builder.doit("pack_tests", "--arm_os=host", "--with=asan", archive)
+    lab = bare_machine(tmp_path, files)
+    assert lab.doit("test_server", "--with=asan", archive).verdicts == {"reads": "passed"}
+    lab.write({"data.txt": "5"})
+    assert lab.doit("test_server", "--with=asan", archive, code=1).verdicts == {"reads": "failed"}
+    lab.edit("reader.c", "52", "53")
+    assert "in reader.c" in lab.doit("test_server", "--with=asan", archive, code=3).output
+
+
+def test_a_stack_gets_its_lines_without_binutils(tmp_path, monkeypatch):
+    need("gcc", "nm")
+    (tmp_path / "reader.c").write_text(READER)
+    subprocess.run(["gcc", "-g", f"-fdebug-prefix-map={tmp_path}=.", '-DTOP=""', "reader.c"], cwd=tmp_path, check=True)
+    symbols = subprocess.run(["nm", "a.out"], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    (address,) = (line.split()[0] for line in symbols.splitlines() if line.endswith(" main"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert symbolise(f"#00 pc {address}  /there/a.out", lambda _: f"{tmp_path}/a.out").endswith("main at reader.c:2")
