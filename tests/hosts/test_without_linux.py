@@ -178,6 +178,22 @@ def test_tests_on_this_host_run_every_time(tmp_path):
     assert again.statuses["cmake:host"] == again.statuses["ninja:host"] == "fresh"
 
 
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("test_arm", "use a phone or board"),
+        ("exec --program=app --device=qemu:cortex-a53", "use a phone or board"),
+        ("bench --program=app --arm_os=host", "use a phone or board"),
+        ("publish --arm_os=host", "--arm_os"),
+    ],
+)
+def test_what_needs_linux_is_refused_before_anything_is_built(tmp_path, words, remedy):
+    project = on_a_mac(tmp_path, PLAIN)
+    output = project.doit(*words.split(), code=2).output
+    assert "needs Linux, and this is macOS" in output and remedy in output
+    assert not (project.root / "build").exists()
+
+
 def test_doctor_names_the_limits_and_its_advice_fits(tmp_path):
     project = on_a_mac(tmp_path, PLAIN, "ccache.enabled = true")
     output = project.doit("doctor", code=2, env={"PATH": str(BIN)}).output

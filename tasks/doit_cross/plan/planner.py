@@ -194,6 +194,8 @@ class _PlanBuilder:
             try:
                 with self._planner.builds.tolerate_in_dry_run():
                     pipeline.check_testable()
+                if not self._planner.machine.placeholders:
+                    pipeline.check_host()
                 if any(request.verb.goal in PACKAGING for request in pipeline.requests):
                     pipeline.choice = self._planner.builds.choice(pipeline.build)
                 if self._built and pipeline.suites:
