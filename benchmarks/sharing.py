@@ -8,7 +8,7 @@ import threading
 from benchmarks import projects
 from benchmarks.bench import Bench, Sample, table, timed_doit
 from doit_cross.reports.text import size
-from support.servers import results_store
+from support.servers import reserved_port, results_store
 
 _TESTS = 5000
 _DELAY_SECONDS = 0.02
@@ -26,9 +26,7 @@ def shared_passes(bench: Bench) -> str:
 
     rows = []
     for kind in ("redis", "nginx"):
-        with socket.create_server(("127.0.0.1", 0)) as unused:
-            port = unused.getsockname()[1]
-        with results_store(kind, port, bench.folder / kind) as address:
+        with reserved_port() as port, results_store(kind, port, bench.folder / kind) as address:
             distant = address.replace(f":{port}", f":{_relay(port)}")
             (ci / "doit-cross.local.toml").write_text(f'results = {{remote = "{distant}", write = true}}')
             (laptop / "doit-cross.local.toml").write_text(f'results.remote = "{distant}"')

@@ -22,7 +22,13 @@ http {
 
 @pytest.fixture
 def port():
-    """Ours for the whole test, so that nobody else answers there once the server has ended."""
+    with reserved_port() as number:
+        yield number
+
+
+@contextlib.contextmanager
+def reserved_port():
+    """It stays ours, so that nobody else answers there once the server has ended."""
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
@@ -39,6 +39,15 @@ class CacheLookup(Struct):
     """The reason why each of the other tests runs."""
     upstream: dict[str, str] = {}
     """The fingerprint of each pass that another test follows."""
+
+
+class _Wanted(NamedTuple):
+    """A test, as it would run now."""
+
+    group: TestGroup
+    test: TestSpec
+    upstream: Mapping[str, str]
+    view: View
 
 
 class ResultCache:
@@ -131,7 +140,7 @@ class ResultCache:
             found.reasons[test.name] = Reason("follows", stale[0])
         elif not test.may_be_cached:
             found.reasons[test.name] = Reason("other", "it has cache = false")
-        elif isinstance(valid := self._valid_pass(group, test, devices, found.upstream, view, not rerun), Reason):
+        elif isinstance(valid := self._valid_pass(_Wanted(group, test, found.upstream, view), devices, rerun), Reason):
             found.reasons[test.name] = valid
         elif rerun:
             found.reasons[test.name] = Reason("other", rerun)
@@ -141,40 +150,28 @@ class ResultCache:
                 found.upstream[test.name] = valid[1].fingerprint()
 
     def _valid_pass(
-        self,
-        group: TestGroup,
-        test: TestSpec,
-        devices: Sequence[Device],
-        upstream: Mapping[str, str],
-        view: View,
-        is_wanted: bool,
+        self, wanted: _Wanted, devices: Sequence[Device], rerun: str
     ) -> tuple[DeviceInfo, TestRun] | Reason:
         """Return a pass that holds on one of the devices, or else what keeps the latest run there from holding."""
+        name, names = wanted.test.name, [each.info.name for each in devices]
         reason, newer = None, list[TestRun]()
-        try:
-            for run in self._runs(test, devices, with_shared=is_wanted and not test.is_bare):
-                fitting = [each for each in devices if run.is_for(each.info)]
-                if not reason and not fitting and any(each.info.name == run.device for each in devices):
-                    reason = Reason("other", f"the system on {run.device} changed")
-                for device in sorted(fitting, key=lambda each: each.info.name != run.device):
-                    if run.doubt:
-                        change: Reason | None = run.doubt
-                    else:
-                        change = self._change(group, test, device.info, upstream, view, run, explains=not reason)
-                        change = change or _change_on_device(device, run)
-                        change = change or next(
-                            (each.doubt for each in newer if each.doubt and each.speaks_of(run)), None
-                        )
-                    if not change:
-                        if reason or (run.source and run not in self._own_runs(test.name)):  # it is the latest now
-                            self.passes.record(test.name, run)
-                        return device.info, run
-                    reason = reason or change
-                newer.append(run)
-        except CrossError as error:
-            return Reason("other", error.message)
-        elsewhere = Reason("other", f"it has no pass on {' or '.join(each.info.name for each in devices)}")
-        return reason or (elsewhere if newer else Reason("new"))
+        for run in self._runs(wanted.test, devices, with_shared=not (rerun or wanted.test.is_bare)):
+            fitting = [each for each in devices if run.is_for(each.info)]
+            if not (reason or fitting) and run.device in names:
+                reason = Reason("other", f"the system on {run.device} changed")
+            for device in sorted(fitting, key=lambda each: each.info.name != run.device):
+                try:
+                    change = run.doubt or self._change(wanted, device, run, explains=not reason)
+                except CrossError as error:
+                    return Reason("other", error.message)
+                doubts = (each.doubt for each in newer if each.doubt and each.speaks_of(run))
+                if not (change := change or next(doubts, None)):
+                    if reason or (run.source and run not in self._own_runs(name)):  # it is the latest now
+                        self.passes.record(name, run)
+                    return device.info, run
+                reason = reason or change
+            newer.append(run)
+        return reason or (Reason("other", f"it has no pass on {' or '.join(names)}") if newer else Reason("new"))
 
     def _own_runs(self, name: str) -> Iterator[TestRun]:
         if last := self._last(name):
@@ -189,17 +186,8 @@ class ResultCache:
             for identity in dict.fromkeys(identities):
                 yield from self.shared.find(self.test_list, test.name, identity)
 
-    def _change(
-        self,
-        group: TestGroup,
-        test: TestSpec,
-        info: DeviceInfo,
-        upstream: Mapping[str, str],
-        view: View,
-        cached: TestRun,
-        *,
-        explains: bool,
-    ) -> Reason | None:
+    def _change(self, wanted: _Wanted, device: Device, cached: TestRun, *, explains: bool) -> Reason | None:
+        (group, test, upstream, view), info = wanted, device.info
         entries = self.entries(group, test, info, upstream)
         if test.is_script and not cached.host_only:
             entries |= self.launcher_entries(test, info)
@@ -211,7 +199,7 @@ class ResultCache:
         states = view.of(inputs)
         outputs = {name: leftovers.digest_now(view.path(f" {name}")) for name in cached.outputs}
         if (entries, states, outputs) == (cached.entries, inputs, cached.outputs):
-            return None
+            return _change_on_device(device, cached)
         changes = self.passes.explain(cached.entries, entries, self.collector.inputs_of(test, info).folders)
         changes += describe(inputs, states) + differences(cached.outputs, outputs)
         program = display_path(test.argv[0], self.context.root)
