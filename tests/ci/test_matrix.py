@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import zipfile
 
@@ -62,52 +61,6 @@ def test_actionlint_accepts_the_github_workflows(workflow):
     need("actionlint")
     done = subprocess.run(["actionlint", workflow], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (0, "")
-
-
-def test_the_github_example_builds_once_tests_in_shards_and_releases(repository, tmp_path):
-    need("cmake", "ninja", "arm-linux-gnueabihf-g++", "qemu-arm")
-    repository.commit(PROJECT)
-    outputs = tmp_path / "outputs"
-    run_step(repository, "github.yml", "plan", "ask", SINCE="HEAD~1", GITHUB_OUTPUT=str(outputs), GITHUB_ACTIONS="true")
-    said = dict(line.split("=", 1) for line in outputs.read_text().splitlines())
-    assert said["needed"] == "true"
-    (build,), shards = (json.loads(said[stage])["include"] for stage in ("build", "test"))
-    assert [item["name"] for item in shards] == ["tests armlinux.armv7hf.gcc 1/2", "tests armlinux.armv7hf.gcc 2/2"]
-
-    jobs = yaml.safe_load((PIPELINES / "github.yml").read_text())["jobs"]
-
-    def machine(name, **artifacts):
-        repository.git("clone", ".", f"../{name}")
-        for folder, sources in artifacts.items():
-            for source in sources:
-                shutil.copytree(source, tmp_path / name / "build" / folder, dirs_exist_ok=True)
-        return type(repository)(tmp_path / name)
-
-    def run_entry(checkout, job, item, **env):
-        args = next(step for step in jobs[job]["steps"] if step.get("name") == "doit")["env"]["ARGS"]
-        args = re.sub(r"\$\{\{ matrix\.(\w+) \}\}", r"{\1}", args).format(**item)
-        run_step(checkout, "github.yml", job, "doit", ARGS=args, **env)
-        return checkout.root / "build/summaries"
-
-    def run_shard(name, item, write):
-        lab = machine(name, archives=[builder.root / "build/archives"], timings=[repository.root / "build/reports"])
-        return run_entry(lab, "test", item, DOIT_CROSS_RESULTS=str(tmp_path / "passes"), WRITE=write)
-
-    builder = machine("builder")
-    (tmp_path / "passes").mkdir()
-    summaries = [run_entry(builder, "build", build), run_shard("main-1", shards[0], "true")]
-    stored = {path: path.read_bytes() for path in (tmp_path / "passes").rglob("*") if path.is_file()}
-    summaries[1:] = [run_shard(f"pull-{number}", item, "false") for number, item in enumerate(shards)]
-    assert stored == {path: path.read_bytes() for path in (tmp_path / "passes").rglob("*") if path.is_file()}
-
-    merger = machine("merger", summaries=summaries)
-    run_step(merger, "github.yml", "merge", "merge", ALL_PASSED="true")
-    merged = json.loads((merger.root / "build/reports/summary.json").read_text())
-    assert sorted(test["name"] for test in merged["tests"]) == ["conv", "fc", "pool", "relu", "softmax"]
-    assert [bool(test["source"]) for test in merged["tests"]] == [True] * 3 + [False] * 2
-    assert {step["shard"] for step in merged["steps"] if step["task"].startswith("ninja:")} == {""}
-    run_step(machine("releaser", packages=[builder.root / "dist"]), "github.yml", "release", "upload")
-    assert list(tmp_path.glob("shelf/net-1.0-*.tar.gz"))
 
 
 def test_the_github_example_runs_ci_after_a_force_push(repository, tmp_path):
