@@ -51,6 +51,9 @@ PROJECT = {
         add_test(NAME reads_once COMMAND plain)
         add_test(NAME overflows COMMAND reader ${CMAKE_BINARY_DIR}/two.txt overflow)
         add_test(NAME script COMMAND sh ${CMAKE_BINARY_DIR}/script.sh)
+        file(WRITE ${CMAKE_BINARY_DIR}/run.cmake "file(READ ${CMAKE_SOURCE_DIR}/data.txt text)\\n"
+             "execute_process(COMMAND ${CMAKE_BINARY_DIR}/plain COMMAND_ERROR_IS_FATAL ANY)")
+        add_test(NAME by_cmake COMMAND ${CMAKE_COMMAND} -P run.cmake)
         add_test(NAME static COMMAND alone)
         add_test(NAME peeks COMMAND sh -c "test ! -e libinner.a || echo found")
     """,
@@ -90,7 +93,7 @@ PROJECT = {
 }
 FLAGS = ("--with=ubsan",)
 FOLDER = "build/armlinux.armv8.gcc.ubsan"
-PORTABLE = {"reads": "passed", "reads_once": "passed", "overflows": "failed", "script": "passed"}
+PORTABLE = {"reads": "passed", "reads_once": "passed", "overflows": "failed", "script": "passed", "by_cmake": "passed"}
 
 
 def git(folder, *arguments):
@@ -196,7 +199,9 @@ def test_the_builders_pass_counts_at_another_path(packed, tmp_path):
 
 def test_a_phone_gives_them_too(packed, phone, tmp_path):  # noqa: F811
     lab = packed.clone(tmp_path, "adb", "git")
-    outcome = packed.test(lab, f"--device=adb:{phone.serial}", "--test_name=reads*,overflows,script,static", code=2)
+    outcome = packed.test(
+        lab, f"--device=adb:{phone.serial}", "--test_name=reads*,overflows,script,by_cmake,static", code=2
+    )
     assert outcome.verdicts == PORTABLE | {"static": "not_run"}
     assert outcome.tests["script"]["device"] == f"adb:{phone.serial}"
 
@@ -205,10 +210,10 @@ def test_other_sources_are_refused(packed, tmp_path):
     lab = packed.clone(tmp_path, "git")
     lab.edit("module.c", "42", "41")
     assert "was built from, in module.c" in packed.test(lab, code=3).output
-    git(lab.root, "commit", "-am", "second")
-    assert "was built from commit" in packed.test(lab, code=3).output
     (tmp_path / "bin/git").unlink()
     assert "was built from, in module.c" in packed.test(lab, code=3).output
+    git(lab.root, "commit", "-am", "second")
+    assert "was built from commit" in packed.test(lab, code=3).output
     assert "has no armlinux.armv7hf.gcc.ubsan" in packed.test(lab, "--arm_abi=armv7hf", code=3).output
     assert not (lab.root / "build").exists()
 

@@ -1,19 +1,24 @@
 """Archives of Android builds, whose cases only a device can list, and of this host's."""
 
+import os
 import shutil
 import subprocess
 
 from doit_cross.devices.symbols import symbolise
-from support.cli import Checkout, need
+from support.cli import REPOSITORY, Checkout, need
 from support.devices import adb_server, phone, start_phone  # noqa: F401
 from support.ndk import make_ndk
 
 CASES = r"""
+    #include <dlfcn.h>
     #include <stdio.h>
     #include <stdlib.h>
     #include <string.h>
     int main(int argc, char **argv) {
-      if (strcmp(argv[1], "--gtest_list_tests")) return !getenv("WANTED") || strstr(argv[1], "=In/Sum.Adds/1");
+      if (strcmp(argv[1], "--gtest_list_tests")) {
+        if (dlopen("libQnnHtpV73Stub.so", RTLD_NOW) && !strstr(argv[1], "Kinds")) puts("on the NPU");
+        return !getenv("WANTED") || strstr(argv[1], "=In/Sum.Adds/1");
+      }
       puts("Running main() from gtest_main.cc\nPlain.\n  Works\n  DISABLED_Later\n"
            "Typed/0.  # TypeParam = int\n  Holds\nIn/Kinds/1.  # TypeParam = long\n  Holds\n"
            "In/Sum.\n  Adds/0  # GetParam() = 4\n  Adds/1  # GetParam() = \"a b\"");
@@ -28,6 +33,7 @@ ANDROID = """
     gtest_discover_tests(cases TEST_PREFIX a. PROPERTIES ENVIRONMENT WANTED=1)
     gtest_discover_tests(cases TEST_PREFIX b. NO_PRETTY_VALUES NO_PRETTY_TYPES)
 """
+NPU = '[plugins.npu]\nlayout = "qnn"\nevidence = "on the NPU"\n'
 HOST = """
     cmake_minimum_required(VERSION 3.20)
     project(here C)
@@ -49,14 +55,33 @@ def bare_machine(tmp_path, files, *programs):
     )
 
 
-def test_cases_are_listed_on_the_second_machine_as_ctest_would(tmp_path, phone):  # noqa: F811
-    files = {"CMakeLists.txt": ANDROID, "cases.c": CASES}
-    builder = Checkout(tmp_path / "builder", files, {"ANDROID_NDK_ROOT": str(make_ndk(tmp_path / "ndk"))})
-    flags, archive = ("--arm_os=android", f"--device={phone.spec}"), f"--archive={tmp_path}/tests.zip"
-    builder.doit("pack_tests", "--arm_os=android", "--device=adb:none-such", archive)
+def make_sdk(folder):
+    names = ("include/QNN/QnnInterface.h", "lib/hexagon-v73/unsigned/libQnnHtpV73Skel.so")
+    libraries = [f"lib/aarch64-android/libQnn{name}.so" for name in ("Htp", "System", "HtpV73Stub")]
+    for name in (*names, *libraries):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    for name in libraries:
+        subprocess.run(
+            ["aarch64-linux-gnu-gcc", "-shared", "-nostdlib", "-xc", os.devnull, "-o", folder / name], check=True
+        )
+    return folder
+
+
+def test_a_phone_lists_the_cases_as_ctest_would_and_gets_a_plugins_libraries(tmp_path, phone):  # noqa: F811
+    # The test devices have no /vendor to put a driver in, so the same layout looks in /data.
+    (phone.data / "local/tmp/libcdsprpc.so").write_text("")
+    bundled = (REPOSITORY / "plugins/doit_cross_plugins/npu/layouts.toml").read_text()
+    table = bundled.partition("[qnn]")[2].partition("\n\n")[0].replace("/vendor/lib64/", "/data/local/tmp/")
+    files = {"CMakeLists.txt": ANDROID, "cases.c": CASES, "doit-cross.toml": f"{NPU}[plugins.npu.layouts.qnn]{table}"}
+    tools = tmp_path / "tools"
+    env = {"ANDROID_NDK_ROOT": str(make_ndk(tools / "ndk")), "QNN_SDK_ROOT": str(make_sdk(tools / "sdk"))}
+    builder, variant = Checkout(tmp_path / "builder", files, env), ("--arm_os=android", "--with=npu")
+    flags, archive = (*variant, f"--device={phone.spec}"), f"--archive={tmp_path}/tests.zip"
+    builder.doit("pack_tests", *variant, "--device=adb:none-such", archive)
     by_ctest = builder.doit("test_arm", *flags, code=1).verdicts
-    assert sorted(by_ctest.values()) == ["failed"] * 6 + ["passed"] * 4 + ["skipped"] * 2
-    shutil.rmtree(tmp_path / "ndk")
+    assert sorted(by_ctest.values()) == ["failed"] * 7 + ["passed"] * 3 + ["skipped"] * 2
+    shutil.rmtree(tools)
     assert bare_machine(tmp_path, files, "adb").doit("test_arm", *flags, archive, code=1).verdicts == by_ctest
 
 

@@ -1,6 +1,7 @@
 """Making sure that an archive is used only with the sources that it was built from."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -15,9 +16,9 @@ from doit_cross.packaging.uncommitted import uncommitted_files
 from doit_cross.state.digests import ABSENT, content_hash
 from doit_cross.state.session import Session
 from doit_cross.state.signature import summarize
-from doit_cross.system.files import display_path, is_within
+from doit_cross.system.files import display_path, is_within, read_or_empty
 from doit_cross.system.processes import capture
-from doit_cross.system.version_control import HOOK_VARIABLES
+from doit_cross.system.version_control import HOOK_VARIABLES, head_commit
 
 _CHANGED = ("diff", "HEAD", "--name-only", "-z", "--no-renames", "--ignore-submodules=untracked")
 
@@ -40,12 +41,15 @@ def describe_checkout(session: Session, builds: Sequence[Build], made: Collectio
         own = (path for path in {*read, str(root / PROJECT_FILE)} if is_within(path, top) and os.path.isfile(path))
         apart = [build.folder for build in builds if not is_within(build.source, build.folder)]
         sources = (path for path in own if path not in made and not any(is_within(path, each) for each in apart))
-        commit, edited, names = "", [], {display_path(path, top) for path in sources}
-    return Checkout(top=str(top), commit=commit, files=_digests(session, top, names), uncommitted=tuple(edited))
+        commit, edited, rewritten, names = "", [], set(), {display_path(path, top) for path in sources}
+    files = _digests(session, top, names)
+    return Checkout(
+        top=str(top), commit=commit, files=files, uncommitted=tuple(edited), rewritten=(*sorted(rewritten),)
+    )
 
 
 def check_checkout(session: Session, built: Checkout, archive: Path) -> None:
-    """Raise unless this checkout has the sources that were built. Without git, their content alone decides."""
+    """Raise unless this checkout has the sources that were built."""
     top = top_of(session.root)
     commit = _commit(top) if built.commit else ""
     if commit and commit != built.commit:
@@ -77,7 +81,15 @@ def _digests(session: Session, top: Path, names: Collection[str]) -> dict[str, s
 
 
 def _commit(top: Path) -> str:
-    return "".join(_git(top, "rev-parse", "--verify", "HEAD") or ()).strip()
+    return (head_commit(top) or _commit_without_git(top / ".git")) if (top / ".git").exists() else ""
+
+
+def _commit_without_git(folder: Path) -> str:
+    head = os.fsdecode(read_or_empty(folder / "HEAD")).strip()
+    if (name := head.removeprefix("ref: ")) != head:
+        packed = re.search(rf"(?m)^(\w+) {re.escape(name)}$", os.fsdecode(read_or_empty(folder / "packed-refs")))
+        head = os.fsdecode(read_or_empty(folder / name)).strip() or (packed[1] if packed else "")
+    return head if re.fullmatch(r"[0-9a-f]{40,64}", head) else ""
 
 
 def _git(top: Path, *arguments: str) -> list[str] | None:

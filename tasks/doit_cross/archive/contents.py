@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from doit_cross.archive.manifest import PLUGINS_FOLDER
 from doit_cross.cmake.folder import MARKER_FILE
 from doit_cross.cmake.inventory import Inventory
 from doit_cross.elf.binary import is_elf
 from doit_cross.executor.context import LIBRARY_PATH, BuildContext
+from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.store import STATE_FOLDER
 from doit_cross.system.files import VERSION_CONTROL, is_folder, is_within, walk
 
@@ -29,14 +31,17 @@ class Contents:
         """The paths in the checkout, each with whether a link there is packed as the file that it leads to."""
         self.carried: set[str] = set()
         self.left_out: set[str] = set()
+        self._among_sources: set[str] = set()
+        """Needed files of the checkout that no step made, such as a prebuilt library. Git may ignore them."""
         self._unwanted = self._static_libraries()
         self._add_made(prepared)
         additions = context.build.additions
         for path in (*additions.libraries, *additions.data):
             for file in walk(path) if path.is_dir() else [str(path)]:
-                if not is_within(file, top):
-                    self._add_by_content(file)
+                self._add_by_content(file)
         self._add_libraries()
+        tracked = context.session.service(Leftovers).tracked(self._among_sources)
+        self.files |= dict.fromkeys(sorted(self._among_sources - tracked), True)
 
     def _static_libraries(self) -> set[str]:
         """Return those that no test names. They are often most of a build."""
@@ -53,6 +58,8 @@ class Contents:
         for path in map(str, prepared):
             if any(is_within(compiler, path) for compiler in compilers):
                 self.left_out.add(path)
+            elif is_within(path, self._build.root / PLUGINS_FOLDER):  # it may have links into an SDK
+                self.files |= dict.fromkeys(filter(os.path.isfile, (path, *walk(path))), True)
             else:
                 self._add_tree(path)
         for path in (*self._inventory.sources.created(), *codemodel.artifacts()):
@@ -79,15 +86,18 @@ class Contents:
             self.files[path] = False
 
     def _add_by_content(self, path: str) -> None:
-        """Add a file under the name by which it was found, unless the checkout or the archive has it already."""
+        """Add a file under the name by which it was found, unless version control or the archive has it already."""
         if not os.path.isfile(path):
             return
         if not is_within(path, self._top):
             self.carried.add(path)
         elif path in self.files:
-            self.files[path] = not is_within(self._context.paths.resolved(path), self._top)
-        elif any(is_within(path, each) for each in self.left_out):
-            self.files[path] = True
+            self.files[path] |= self._context.paths.resolved(path) not in self.files
+        elif self._context.paths.resolved(path) not in self.files or self._is_left_out(path):
+            self._among_sources.add(path)
+
+    def _is_left_out(self, path: str) -> bool:
+        return any(is_within(path, each) for each in self.left_out)
 
     def _add_libraries(self) -> None:
         """Add what the binaries are linked to, and for qemu the C library and what they may load by name."""

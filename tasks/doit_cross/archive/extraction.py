@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from doit_cross.archive.checkout import top_of
-from doit_cross.archive.manifest import BLOBS, Entry, Manifest, damaged, opened
+from doit_cross.archive.manifest import BLOBS, PLUGINS_FOLDER, Entry, Manifest, damaged, opened
 from doit_cross.archive.relocation import Relocation
 from doit_cross.cmake import codemodel, configured
 from doit_cross.cmake.content_tracker import forget_build
@@ -19,14 +19,16 @@ from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.state import ownership
 from doit_cross.state.carried import carried_folder
 from doit_cross.state.digests import EXECUTABLE_MARK
+from doit_cross.state.file_state import all_below
 from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.made_files import MadeFiles, made_by_any_step
 from doit_cross.state.session import Session
 from doit_cross.state.signature import summarize
 from doit_cross.state.unpacked import Unpacked, way_folder
-from doit_cross.system.files import VERSION_CONTROL, display_path, is_within, remove, walk
+from doit_cross.system.files import VERSION_CONTROL, display_path, is_folder, is_within, remove
 from doit_cross.system.processes import check_cancelled
 
+_PROGRAMS = "work/packed-programs"
 _CHUNK = 1 << 20
 _FROM_AN_ARCHIVE = {"its source": "an archive"}
 """No configure has this identity, so the next one empties the folder."""
@@ -51,7 +53,8 @@ class Extraction:
     def changes(self) -> list[str]:
         """Return the paths that are not as the archive has them. This changes nothing."""
         in_folders = (path for build in self._builds for path in self._changes_in_folder(build))
-        paths = (*in_folders, *self._differing(self._beside | self._in_state), *self._stale())
+        differing = self._differing(self._beside | self._in_state)
+        paths = (*in_folders, *differing, *self._stale(), *self._stale_in_state())
         return [display_path(path, self._session.root) for path in paths]
 
     def put_in_place(self) -> None:
@@ -90,9 +93,11 @@ class Extraction:
         for name, entry in packed.files.items():
             path = f"{self._top}/{self._checked(name)}"
             here = Entry(link=build.archived.moved(entry.link)) if entry.link and build.archived else entry
-            if is_within(path, session.state):
+            if is_within(path, session.root / PLUGINS_FOLDER):
+                self._in_state[path] = here
+            elif is_within(path, session.state):
                 raise damaged(self._archive, f"it names {name}")
-            if is_apart and is_within(path, build.folder):
+            elif is_apart and is_within(path, build.folder):
                 inside[path] = here
             elif self._beside.setdefault(path, here) != here:
                 problem = f"the variants each have a {display_path(path, session.root)} of their own"
@@ -100,7 +105,7 @@ class Extraction:
         for name, entry in packed.carried.items():
             self._in_state[f"{carried_folder(session.root)}/{self._checked(name.removeprefix('/'))}"] = entry
         for name, entry in packed.programs.items():
-            self._programs[name] = session.state / "work/packed-programs" / self._checked(entry.sha256)
+            self._programs[name] = session.state / _PROGRAMS / self._checked(entry.sha256)
             self._in_state[str(self._programs[name])] = entry
 
     def _checked(self, name: str) -> str:
@@ -134,8 +139,11 @@ class Extraction:
         return [path for path in self._made.created() if path not in known and os.path.lexists(path)]
 
     def _stale_in_state(self) -> list[str]:
-        folders = (carried_folder(self._session.root), self._session.state / "work/packed-programs")
-        return [path for folder in folders for path in walk(folder) if path not in self._in_state]
+        root, names = self._session.root, [build.variant.name for build in self._builds]
+        of_plugins = (folder for name in names for folder in (root / PLUGINS_FOLDER).glob(f"*/{name}"))
+        folders = (carried_folder(root), self._session.state / _PROGRAMS, *of_plugins)
+        found = (path for folder in folders for path in all_below(str(folder)) if not is_folder(path))
+        return [path for path in found if path not in self._in_state]
 
     def _forget_own_build(self, build: Build) -> None:
         forget_build(self._session.store, build.name)

@@ -16,9 +16,12 @@ from doit_cross.api import Additions
 from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.ctest import CTestListing
 from doit_cross.model.errors import CrossError, Unavailable, UsageError
+from doit_cross.state.store import STATE_FOLDER
 
 FORMAT = 1
 MANIFEST, BLOBS = "doit-cross-tests.json", "blobs/"
+PLUGINS_FOLDER = f"{STATE_FOLDER}/plugins"
+"""Where plugins gather their files, in a folder for each plugin and variant. No other part of the state is packed."""
 PACK_AGAIN = "make it again with doit pack_tests"
 T = TypeVar("T")
 
@@ -60,6 +63,8 @@ class Checkout(Struct, frozen=True, kw_only=True):
     files: dict[str, str]
     """The digest of each."""
     uncommitted: tuple[str, ...]
+    rewritten: tuple[str, ...] = ()
+    """The tracked files that the build changed. They are neither compared nor packed."""
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

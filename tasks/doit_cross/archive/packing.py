@@ -66,9 +66,10 @@ class Packer:
     def finish(self, unsupported: dict[str, str]) -> Manifest:
         made = {f"{self._top}/{name}" for each in self._packed.values() for name in each.files}
         checkout = describe_checkout(self._session, self._builds, made)
-        # A build may write a tracked file. The other checkout has its own, which is checked and never replaced.
+        # A build may write a tracked file. The other checkout has its own, which is never replaced.
+        tracked = {*checkout.files, *checkout.rewritten}
         builds = {
-            name: replace(each, files={path: entry for path, entry in each.files.items() if path not in checkout.files})
+            name: replace(each, files={path: entry for path, entry in each.files.items() if path not in tracked})
             for name, each in self._packed.items()
         }
         manifest = Manifest(c_sources=c_sources(), checkout=checkout, builds=builds, unsupported=unsupported)

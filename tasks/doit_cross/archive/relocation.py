@@ -29,7 +29,8 @@ class Relocation:
         if there != here and (is_within(here, there) or is_within(there, here)):
             problem = f"the archive was built in {there} and this checkout is {here}, so their paths look alike"
             raise UsageError(problem, "use the same folder, or one that is neither above nor below it")
-        self.names = Archived(there=there, here=here)
+        rewritten = frozenset(f"{here}/{name}" for name in manifest.checkout.rewritten)
+        self.names = Archived(there=there, here=here, rewritten=rewritten)
 
     def build(self, own: Build) -> Build:
         """Return a variant with the archive's folder, toolchain and additions."""

@@ -24,6 +24,8 @@ class Archived(Struct, frozen=True, kw_only=True):
     here: str
     left_out: frozenset[str] = frozenset()
     """The files and folders that the builder had, and that are not packed."""
+    rewritten: frozenset[str] = frozenset()
+    """The tracked files that the build changed there."""
     sysroot: str = ""
     """The builder's name for `carried_sysroot`."""
     carried_sysroot: str = ""

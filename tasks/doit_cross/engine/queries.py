@@ -11,6 +11,7 @@ from doit_cross.engine.status import staleness_of
 from doit_cross.engine.task_graph import TaskGraph
 from doit_cross.model.errors import UsageError, did_you_mean
 from doit_cross.model.results import StepResult
+from doit_cross.plan.pipeline import EXTRACT
 from doit_cross.plan.planner import Plan, Planner
 from doit_cross.reports.text import one_line
 from doit_cross.state.session import Session
@@ -90,6 +91,9 @@ def narrow_to_build(graph: TaskGraph) -> Suite:
     suites = graph.plan.suites
     if len(suites) != 1 or suites[0].selections[0].is_everything or graph.plan.has_packages:
         raise UsageError("debug takes one test of one variant", "write: doit debug --test_name=NAME")
+    if suites[0].build.archived:
+        graph.selected = [EXTRACT]
+        return suites[0]
     building = graph.tasks[f"ninja:{suites[0].build.name}"]
     building.step = replace(building.step, named=tuple(suites), suites=())  # built, but not started
     graph.selected = [building.name]

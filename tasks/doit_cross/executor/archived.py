@@ -7,9 +7,12 @@ from doit_cross.executor.context import SOURCE_SUFFIXES, BuildContext
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.model.errors import NotGiven
 from doit_cross.observe.footprint import FILE_KINDS
+from doit_cross.observe.inputs import CONTENT
 from doit_cross.observe.logs import ObservedJob
 from doit_cross.state.unpacked import way_folder
 from doit_cross.system.files import display_path, is_within
+
+_SOUGHT_BY_RUNTIMES = re.compile(r"\.(so[.0-9]*|gcda)$")
 
 
 def moved_variables(context: BuildContext) -> dict[str, str]:
@@ -49,11 +52,18 @@ def check_uses(context: BuildContext, job: ObservedJob) -> None:
     """Raise if a test went past our library to the builder's folder, or looked for a file that was not packed."""
     if not (archived := context.build.archived):
         return
-    for path in sorted(os.path.join(context.root, key[1:]) for key in job.uses if key[0] in FILE_KINDS):
-        is_loaders_search = ".so" in os.path.basename(path) and not os.path.lexists(path)
-        if archived.is_moved and is_within(path, archived.there) and not is_loaders_search:
-            raise _not_led(context, "it used", path)
-        if archived.is_left_out(path) and not os.path.lexists(path):
+    for key in sorted(key for key in job.uses if key[0] in FILE_KINDS):
+        path = os.path.join(context.root, key[1:])
+        # A missing file is logged by its topmost missing folder.
+        is_above = job.traced_programs and key in job.missing and is_within(archived.there, path)
+        if archived.is_moved and (is_within(path, archived.there) or is_above):
+            raise _not_led(context, "it used", archived.there if is_above else path)
+        if key[0] == CONTENT and path in archived.rewritten:
+            raise NotGiven(
+                f"it reads {display_path(path, context.root)}, which git tracks and the builder's build changed",
+                "commit that change, or stop tracking the file",
+            )
+        if archived.is_left_out(path) and not (os.path.lexists(path) or _SOUGHT_BY_RUNTIMES.search(path)):
             raise NotGiven(
                 f"it looks for {display_path(path, context.root)}, which archives leave out as only building needs it",
                 "run this test where the project is built. A static library is packed if the test's command names it",

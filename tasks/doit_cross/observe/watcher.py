@@ -91,10 +91,12 @@ def _packed_library(session: Session) -> Path | None:
 
 def _check_loads(library: Path) -> None:
     log = library.with_name(MAIN_JOB)
-    log.write_bytes(b"")
+    log.touch()
     env = {"LD_PRELOAD": f"./{library.name}", FOLDER_VARIABLE: str(library.parent), JOB_VARIABLE: MAIN_JOB}
     answer = capture(["/bin/sh", "-c", ":"], cwd=library.parent, env=env)
-    if not log.read_bytes():
+    events = log.read_bytes()
+    log.unlink()
+    if not events:
         problem = f"/bin/sh does not load the library that watches commands. {answer.err}"
         raise Unavailable(problem.strip(), INSTALL_COMPILER)
 

@@ -116,7 +116,7 @@ class ExtractStep(SelfCheckingStep, frozen=True, kw_only=True):
         extraction = self._extraction(context, manifest)
         if changes := extraction.changes():
             context.start(f"{self.archive.name} has another {summarize(changes, 1)}")
-        extraction.put_in_place()
+            extraction.put_in_place()
         extraction.take_records()
         for suite, *_ in self.wanted:
             listing = Relocation(manifest, manifest.builds[suite.build.name], context.root).listing()

@@ -44,7 +44,8 @@ static bool search_list(const struct object *object, const char *folders, const 
         add_expanded(&path, object, folder, length);
         ADD(&path, length ? "/" : "", name);
         bool exists = mode_of(AT_FDCWD, path.text, 0);
-        log_path(exists ? EVENT_CODE : EVENT_MISSING, AT_FDCWD, path.text);
+        bool is_builders = settings.moved[MOVED_WAY] && below(path.text, settings.moved[MOVED_THERE]);
+        if (exists || !is_builders) log_path(exists ? EVENT_CODE : EVENT_MISSING, AT_FDCWD, path.text);
         if (exists) return true;
         folder = folder[length] ? folder + length + 1 : NULL;
     }
