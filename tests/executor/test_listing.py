@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from doit_cross.cmake.ctest import _entry
-from support.cli import Checkout
+from support.cli import REPOSITORY, Checkout
 from support.ndk import make_ndk
 from support.probes import VARIANT, probes
 
@@ -147,7 +147,11 @@ def test_any_discovery_runs_on_the_device_after_the_link_and_before_the_tests(tm
 def test_discovery_before_the_tests_needs_no_device_to_build_and_gets_time_to_reach_one(tmp_path, phone):
     checkout = discovering(tmp_path, 'SECONDS = "0.001"')
     checkout.doit("build_single", "--arm_os=android", "--device=adb:absent", "--test_name=asked.adds")
-    assert checkout.doit("test_arm", "--arm_os=android", f"--device={phone.spec}").verdicts == {"asked.adds": "passed"}
+    words = ("test_arm", "--arm_os=android", f"--device={phone.spec}")
+    assert checkout.doit(*words).verdicts == {"asked.adds": "passed"}
+    checkout.write({"names.txt": "sums"})
+    on_a_mac = {"PYTHONPATH": str(REPOSITORY / "tests/hosts/as_on_a_mac")}
+    assert checkout.doit(*words, env=on_a_mac).verdicts == {"asked.sums": "passed"}
 
 
 def test_a_list_that_holds_a_secret_is_kept_outside_the_state_folder(tmp_path):

@@ -10,7 +10,7 @@ import sys
 
 def main() -> None:
     address, *argv = sys.argv[1:]
-    strings = (os.getcwd(), argv[0], str(len(argv)), *argv, *map("=".join, os.environ.items()))
+    strings = ("0 1 2", os.getcwd(), argv[0], str(len(argv)), *argv, *map("=".join, os.environ.items()))
     request = b"".join(os.fsencode(each) + b"\0" for each in strings)
     with socket.socket(socket.AF_UNIX) as server:
         server.connect(address)
