@@ -8,6 +8,7 @@ import zlib
 import msgspec
 import pytest
 
+from doit_cross.observe.neighbours import above_keys
 from support.servers import results_store
 from support.tiny import ALL_PASS, FILES, tiny
 
@@ -15,6 +16,7 @@ SCRIPTS = """
     add_test(NAME script COMMAND sh -c "! grep -q n data.txt" WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
     add_test(NAME beside COMMAND test_data ../beside.txt WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
     add_executable(moody moody.c)
+    add_test(NAME wrapped COMMAND bash -c [=[test $(ulimit -q) != 1234 && "$0"]=] $<TARGET_FILE:test_alone>)
     add_test(NAME moody COMMAND moody)
     add_test(NAME secretive COMMAND moody API_TOKEN)
 """
@@ -28,7 +30,7 @@ MOODY = """
     }
 """
 MORE = {"CMakeLists.txt": FILES["CMakeLists.txt"] + SCRIPTS.replace("\n", "\n    "), "moody.c": MOODY}
-EVERY = {*ALL_PASS, "script", "beside", "moody", "secretive"}
+EVERY = {*ALL_PASS, "script", "beside", "moody", "wrapped", "secretive"}
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +65,7 @@ def unlucky():
         limits = resource.getrlimit(resource.RLIMIT_MSGQUEUE)
         resource.setrlimit(resource.RLIMIT_MSGQUEUE, (1234, limits[1]))
         try:
-            return checkout.doit("test_arm", "--test_name=moody", *flags, code=1)
+            return checkout.doit("test_arm", "--test_name=moody,wrapped", *flags, code=1)
         finally:
             resource.setrlimit(resource.RLIMIT_MSGQUEUE, limits)
 
@@ -77,13 +79,13 @@ def test_another_checkout_runs_only_what_differs_there(team, kind, port, tmp_pat
         assert ci.doit("test_arm").tests_run == EVERY
         laptop.write({"test_alone.c": "int main(int count, char** words) { return count > 5; }", "../beside.txt": "n"})
         outcome = laptop.doit("test_arm", code=1)
-        assert outcome.tests_run == {"test_alone", "beside", "secretive"}
+        assert outcome.tests_run == {"test_alone", "wrapped", "beside", "secretive"}
         assert outcome.verdicts["beside"] == "failed"
         assert outcome.tests["test_answer"]["source"] == address.replace(":hunter2x", "***")
         assert "hunter2x" not in outcome.output + str(outcome.summary)
         if kind == "folder":  # the laptop wrote nothing
             ci.write({"test_alone.c": (laptop.root / "test_alone.c").read_text()})
-            assert ci.doit("test_arm").tests_run == {"test_alone"}
+            assert ci.doit("test_arm").tests_run == {"test_alone", "wrapped"}
     assert laptop.doit("test_arm", "--test_name=test_*").tests_run == set()
 
 
@@ -134,6 +136,24 @@ def test_a_test_that_has_failed_and_passed_on_the_same_inputs_is_not_cached(team
     assert moody(laptop) == (True, False)
 
 
+def test_a_scripts_failure_before_its_program_withdraws_its_shared_pass(team, unlucky, tmp_path):
+    ci, laptop = team(tmp_path)
+    laptop.env["HOME"] = ci.env["HOME"]  # bash reads it
+    ci.doit("test_arm", "--test_name=wrapped")
+    assert laptop.doit("test_arm", "--test_name=wrapped").tests_run == set()
+    unlucky(ci, "--rerun")
+    team(tmp_path)
+    assert laptop.doit("test_arm", "--test_name=wrapped").tests_run == {"wrapped"}
+
+
+def test_a_path_that_climbs_out_of_the_checkout_ties_the_pass_to_its_place():
+    def keys(path, *, climbed):
+        return above_keys("/opt/ci/project", [path], [path] * climbed)
+
+    assert (keys("/opt/ndk/libc.so", climbed=False), keys("/opt/data", climbed=True)) == ([], ["U../.."])
+    assert (keys("/opt/ci", climbed=False), keys("/opt/ci/data", climbed=False)) == ([], ["U.."])
+
+
 def test_twins_share_a_pass_and_each_device_runs_once_on_every_model(tmp_path, start_phone):
     one, twin, other = start_phone(), start_phone(), start_phone(fingerprint="test/other/1")
     checkout = tiny(tmp_path / "project")
@@ -147,5 +167,9 @@ def test_twins_share_a_pass_and_each_device_runs_once_on_every_model(tmp_path, s
     assert sorted((each["name"], each["device"], each["cached"]) for each in tests) == sorted(
         (name, phone.spec, phone is one) for name in ALL_PASS for phone in (one, other)
     )
-    other.stop()
-    assert other.serial in checkout.doit("test_arm", "--each_device", *pool, code=2).output
+    other.unplug()
+    for devices in (pool, ["--device=adb"]):
+        outcome = checkout.doit("test_arm", "--each_device", *devices, code=2)
+        assert (outcome.verdicts, other.serial in str(outcome.summary["steps"])) == (ALL_PASS, True)
+    checkout.write({"doit-cross.toml": 'tests."*".quarantine = "BUG-1"'})
+    checkout.doit("test_arm", pool[2], code=2)

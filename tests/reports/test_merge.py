@@ -20,8 +20,8 @@ def result(name, status="passed", **fields):
     return results.TestResult(**{"name": name, "status": status, "variant": ARM, "device": "qemu", **fields})
 
 
-def shard(part, *tests, variant=ARM, selected=("a", "b"), **fields):
-    step = StepResult(task=f"run:{variant}", status="ran", all_shards={variant: list(selected)})
+def shard(part, *tests, variant=ARM, selected=("a", "b"), kinds=(), **fields):
+    step = StepResult(task=f"run:{variant}", status="ran", all_shards={variant: list(selected)}, device_kinds=kinds)
     tests = [result(each, variant=variant) if isinstance(each, str) else each for each in tests]
     return Summary(**{"shard": part, "commit": "c0ffee", "steps": [step], "tests": tests, **fields})
 
@@ -70,6 +70,8 @@ CASES = {
         2, ALL_SKIPPED,
     ),
     "a dry run": ([Summary(steps=[StepResult(task="run:host", status="planned")])], 2, "only planned"),
+    "a listing": ([shard("1/1", selected=(), command="doit test_arm --list")], 2, "only listed"),
+    "a lost model": ([shard("1/2", "a", kinds=["x", "y"]), shard("2/2", "b", kinds=["x"])], 2, "did not run on y"),
     "two commits": ([shard("1/2", "a"), shard("2/2", "b", commit="decade")], 3, "1.json is of decade"),
     "cut short": (['{"format": 1, "tests": ['], 3, "0.json is damaged"),
     "no summary": (["{}"], 3, "is not a summary"),

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from doit_cross.config.resolved import Build
 from doit_cross.devices.base import Device, remote_of
 from doit_cross.model.device import invalid_device, is_this_host
-from doit_cross.model.errors import DeviceLost, UsageError
+from doit_cross.model.errors import CrossError, DeviceLost, UsageError
 from doit_cross.state.session import Session
 
 
@@ -23,6 +23,8 @@ class DeviceRegistry:
         self._open: dict[Hashable, Device] = {}
         self._opening: dict[Hashable, threading.Lock] = {}
         self._threads: list[threading.Thread] = []
+        self.left_out: list[CrossError] = []
+        """Why each device of a pool could not be used."""
 
     def open(self, spec: str, build: Build) -> list[Device]:
         """Open what `--device=spec` names. Bare `adb` is $ANDROID_SERIAL, or every usable device, which may be none."""
@@ -85,6 +87,7 @@ class DeviceRegistry:
                     raise DeviceLost(f"adb:{serial} is {state}", adb.remedy_for(state))
                 devices += self.open(f"adb:{serial}", build)
             except DeviceLost as error:
+                self.left_out.append(error)
                 self._session.note_once(f"{error.message}, and is left out: {error.remedy}")
         return devices
 

@@ -111,12 +111,12 @@ class SuiteDevices:
         opened = self._devices if isinstance(self._devices, list) else []
         return next((each.info.model for each in opened if each.info.name == name), "")
 
-    def by_kind(self) -> list[tuple[str, ...]]:
-        """Return the names of the devices, with twins together."""
+    def by_kind(self) -> dict[str, list[str]]:
+        """Return the names of the devices under a description of their kind, which twins share."""
         kinds = defaultdict(list)
         for info in (each.info for each in self.opened()):
-            kinds[image_of(info.identity), info.qemu_cpu].append(info.name)
-        return list(map(tuple, kinds.values()))
+            kinds[f"{info.qemu_cpu or info.model} ({image_of(info.identity)})".lstrip()].append(info.name)
+        return kinds
 
     def forget_absence(self) -> None:
         """Search again next time, as a device may have been attached since. An emulator that failed is not retried."""
@@ -154,8 +154,7 @@ class SuiteDevices:
             kind = UsageError if all(isinstance(error, UsageError) for error in refusals) else Unavailable
             raise kind("; ".join(error.message for error in refusals), refusals[0].remedy)
         for refusal in refusals:
-            if refusal.remedy != _REMEDY and self._session.options.each_device:
-                raise refusal
             if refusal.remedy != _REMEDY:
+                registry.left_out.append(refusal)
                 self._session.console.note(f"{refusal.message}: going on with the other devices")
         return list(found)

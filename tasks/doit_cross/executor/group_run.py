@@ -13,7 +13,6 @@ from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Device, Meter, remote_of
 from doit_cross.devices.symbols import without_dump
 from doit_cross.executor.attempt import Attempt, Staged, attempt
-from doit_cross.executor.cache.neighbours import shared_folder
 from doit_cross.executor.cache.result_cache import ResultCache
 from doit_cross.executor.cache.runs import FLAKY, Reason, TestRun, flaky_note
 from doit_cross.executor.discovery.groups import TestGroup
@@ -261,7 +260,6 @@ class GroupRun:
             outputs=self._outputs(staged, last),
             identity="" if last.host_only else self._device.info.identity,
             device=result.device,
-            above=shared_folder(self._context.root, observed.footprint),
             doubt=Reason("failed") if has_failed else self._doubt(test, last),
             failed=has_failed and not observed.doubt,
             seconds=result.seconds,

@@ -375,15 +375,13 @@ class SuiteRuns:
             run.targets = targets
         return run
 
-    def for_each_device(self, suite: Suite, targets: tuple[str, ...]) -> list[SuiteRun]:
-        """Return the suite's run, or with `--each_device` one for each kind of device in its pool."""
-        whole = self.of(suite, targets)
-        if not self._session.options.each_device:
-            return [whole]
-        try:
-            return [self.of(replace(suite, devices=twins), targets) for twins in whole.devices.by_kind()]
-        except Unavailable:  # each of its tests reports that
-            return [whole]
+    def for_each_device(self, suite: Suite, targets: tuple[str, ...]) -> dict[str, SuiteRun]:
+        """Return the suite's run under an empty key, or with `--each_device` one for each kind of device."""
+        whole, kinds = self.of(suite, targets), {}
+        with contextlib.suppress(Unavailable):  # each of its tests reports that
+            kinds = whole.devices.by_kind() if self._session.options.each_device else {}
+        runs = {kind: self.of(replace(suite, devices=tuple(twins)), targets) for kind, twins in kinds.items()}
+        return runs or {"": whole}
 
     def close(self) -> None:
         """Let no turn outlast the run, as it has files to put back."""

@@ -187,7 +187,7 @@ class TestWatch:
         before = dict.fromkeys(hidden, FileState(ABSENT))
         view = View(context.session, before | {each.path: each.before for each in changes}, context.code_digest)
         footprints = FootprintReader(view, reader.names, context.paths, changes)
-        footprint = self.on_device.added_to(footprints.read(job, self.began_ns, self.sysroot))
+        footprint = self.on_device.added_to(footprints.read(job, self.began_ns, self.sysroot, reader.climbed_to))
         footprint = replace(footprint, is_joined=self.has_journal and not is_here)
         if self._on_footprint:
             self._on_footprint(self._test.name, footprint, self.began_ns)

@@ -94,6 +94,8 @@ class StepResult(Struct, kw_only=True):
     benchmarks: list[Benchmark] = []
     all_shards: dict[str, list[str]] = {}
     """For the `run` step of a shard: its variant, with the tests that all the shards together must report."""
+    device_kinds: list[str] = []
+    """For a `run` step with `--each_device`: the kinds of device that it found."""
     shard: str = ""
     """In a merged summary, the shard that ran the step."""
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from doit_cross.observe import inputs
 from doit_cross.observe.inputs import CODE, CONTENT, EXISTENCE, LINK, LISTING, MODE, WRITABLE, InputStates
 from doit_cross.observe.logs import ObservedJob
+from doit_cross.observe.neighbours import above_keys
 from doit_cross.observe.paths import PathNames
 from doit_cross.state import file_state
 from doit_cross.state.carried import as_on_builder
@@ -209,7 +210,7 @@ class FootprintReader:
         self.unsteady = ""
         """A path that changed under the test, so that what the test read there is not known."""
 
-    def read(self, job: ObservedJob, began_ns: int, sysroot: str) -> Footprint:
+    def read(self, job: ObservedJob, began_ns: int, sysroot: str, climbed_to: Collection[str]) -> Footprint:
         writes = dict(self._writes(job))
         keys: set[str] = set()
         for key in job.uses:
@@ -221,6 +222,8 @@ class FootprintReader:
             below = (path for path in self._changes if is_within(path, source)) if source in self._changes else [source]
             keys.update(self._key(self._kind_of_content(path), path) for path in below)
         keys.update(self._key(LISTING, path) for path, each in self._changes.items() if each.before.digest == FOLDER)
+        outside = [key[1:] for key in keys if key[0] in FILE_KINDS and key[1:2] == "/"]
+        keys.update(above_keys(self._view.root, outside, climbed_to))
         states = self._view.of([key for key in keys if not key.endswith(_SHARED_COUNTS)])
         for key, state in states.items():
             if key[0] in FILE_KINDS and self._is_unsteady(key, state, began_ns, job):

@@ -23,6 +23,8 @@ CONTENT, EXISTENCE, LISTING, LINK, MODIFIED = "R", "P", "L", "K", "G"
 PROGRAM, VARIABLE, ENVIRONMENT = "X", "V", "E"
 CODE, MODE, WRITABLE, IMPLICIT_VARIABLES = "C", "O", "W", "I"
 """Only tests have these: a binary that was only run, a file's mode, a path to write, and what is read past getenv."""
+ABOVE = "U"
+"""Where a path such as `../..` leads from the project's root. Only tests have it."""
 PATH_KINDS = CONTENT + EXISTENCE + LISTING + LINK
 CHANGED_IN_USE = "changed while it was in use"
 """The state of an input that changed during the command. It equals no real state, so the step runs again."""
@@ -33,6 +35,7 @@ _DESCRIPTIONS = {
     MODE: "the mode of {}",
     MODIFIED: "the list of modified files in {}",
     PROGRAM: "{} on PATH",
+    ABOVE: "the folder that {} leads to",
     VARIABLE: "${}",
 }
 IGNORED_VARIABLES = re.compile(
@@ -114,6 +117,8 @@ class InputStates:
             return ABSENT if state != ABSENT and name[0] != "/" and self._is_hidden(self.path(key)) else state
         if kind == VARIABLE:
             return self.hashed(self.env[name]) if name in self.env else ABSENT
+        if kind == ABOVE:
+            return self.hashed(os.path.normpath(self.path(key)))
         if kind == PROGRAM:
             found = shutil.which(name, path=self.env.get("PATH"))
             return self.hashed(found) if found else ABSENT

@@ -105,6 +105,8 @@ class LogReader:
         """Prepare to read. If one of `folders` is a link, paths in it are named through the link, as in the project."""
         self._watcher, self._states = watcher, states
         self.names = PathNames(states, folders)
+        self.climbed_to: set[str] = set()
+        """The paths outside the project that were reached from inside it."""
         self._search_path = {os.path.normpath(each) for each in states.env.get("PATH", "").split(":") if each}
         self._search_path -= {each for each in self._search_path if self.names.is_in_project(each)}  # data lies there
         self._missing: set[str] = set()
@@ -265,6 +267,8 @@ class LogReader:
         path = self.names.written(text) if letter in _WRITES else self.names.read(text)
         if not path or letter in _WRITES:
             return letter, path, {}
+        if "/.." in text and is_within(text, self._states.root) and not is_within(path, self._states.root):
+            self.climbed_to.add(path)
         return letter, path, self._keys(letter, path, text)
 
     def _keys(self, letter: str, path: str, spelling: str) -> dict[str, str]:

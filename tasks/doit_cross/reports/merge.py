@@ -44,6 +44,10 @@ def merge(runs: Mapping[str, Summary]) -> Summary:
         merged.commit = "".join(commits)
     for file in (file for file, each in runs.items() if any(step.status == "planned" for step in each.steps)):
         add_error(merged, Unavailable(f"{file} is of a run that only planned its steps", "run without --dry-run"))
+    for file in (file for file, each in runs.items() if "--list" in each.command.partition(" -- ")[0].split()):
+        add_error(merged, Unavailable(f"{file} is of a run that only listed its tests", "run without --list"))
+    for gap in _missing_kinds(parts):
+        add_error(merged, Unavailable(gap, "give each shard of --each_device a device of every kind"))
     gaps = list(dict.fromkeys(_missing_shards(parts)))
     for gap in gaps:
         add_error(merged, Unavailable(gap, "give merge one summary from each shard"))
@@ -112,6 +116,15 @@ def _missing_shards(runs: Sequence[Summary]) -> Iterator[str]:
             listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else "")
             why = f", since {commonest}/{total} is there {most} times" if most > 1 else ""
             yield f"shard {listed}{f' of {subject}' if subject else ''} is missing{why}"
+
+
+def _missing_kinds(runs: Sequence[Summary]) -> Iterator[str]:
+    """Yield each kind of device that one shard of a job had, and another lacked."""
+    steps = [(run, step) for run in runs if run.shard for step in run.steps if step.device_kinds]
+    for run, step in steps:
+        alike = (each for other, each in steps if (other.jobs, each.task) == (run.jobs, step.task))
+        for kind in sorted({kind for each in alike for kind in each.device_kinds}.difference(step.device_kinds)):
+            yield f"shard {run.shard} of {step.task.removeprefix('run:')} did not run on {kind}"
 
 
 def _missing_tests(runs: Sequence[Summary]) -> Iterator[TestResult]:

@@ -8,6 +8,7 @@ from typing import ClassVar
 from doit_cross.cmake import ctest
 from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.config.resolved import Suite
+from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.executor.cache.pass_store import forget_passes
 from doit_cross.executor.cache.runs import Reason
 from doit_cross.executor.discovery.groups import TestGroup
@@ -43,19 +44,21 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
         test_list = known_test_list(context.session, self.suite)
         if test_list is None or test_list.unlisted:
             return ["its tests are not known yet"]
-        run = self._run(context)
-        groups = run.select(test_list)
+        runs = context.session.service(SuiteRuns).for_each_device(self.suite, self.targets).values()
         listing = test_list.listing
         changes = ctest.listing_changes(context.session, listing) if listing.inputs else []
         try:
             return [f"its list of tests may differ: {change}" for change in changes] + [
-                f"{name}: {why}" for name, why in run.reasons_to_run(test_list, groups).items()
+                f"{name}: {why}"
+                for run in runs
+                for name, why in run.reasons_to_run(test_list, run.select(test_list)).items()
             ]
         except Unavailable as error:
             return [error.message]
 
     def run(self, context: StepContext) -> None:
-        runs = context.session.service(SuiteRuns).for_each_device(self.suite, self.targets)
+        by_kind = context.session.service(SuiteRuns).for_each_device(self.suite, self.targets)
+        runs, context.result.device_kinds = list(by_kind.values()), sorted(filter(None, by_kind))
         try:
             for run in runs:
                 if not run.is_started:
@@ -115,7 +118,10 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
     def _raise_failures(self, context: StepContext, outcomes: Sequence[Outcome]) -> None:
         """Raise the error with the highest exit code, if any test failed or could not run."""
         failed = [result.name for result, _ in outcomes if result.fails_the_run]
-        errors = [error for result, error in outcomes if error and not result.quarantined]
+        has_any_run = any(result.status != "not_run" for result, _ in outcomes)
+        errors = [error for result, error in outcomes if error and not (result.quarantined and has_any_run)]
+        if context.session.options.each_device:
+            errors += context.session.service(DeviceRegistry).left_out
         if failed:
             errors.insert(0, Failed(f"{len(failed)} of {len(outcomes)} tests failed: {summarize(failed)}"))
         if errors:

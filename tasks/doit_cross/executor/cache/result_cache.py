@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 
 from doit_cross.devices.base import Device, SandboxSpec, remote_of
-from doit_cross.executor.cache.neighbours import is_below
 from doit_cross.executor.cache.pass_store import PassStore
 from doit_cross.executor.cache.runs import Reason, TestRun
 from doit_cross.executor.context import BuildContext
@@ -156,8 +155,8 @@ class ResultCache:
         name, names = wanted.test.name, [each.info.name for each in devices]
         reason, newer = None, list[TestRun]()
         for run in self._runs(wanted.test, devices, with_shared=not (rerun or wanted.test.is_bare)):
-            fitting = [each for each in devices if run.is_for(each.info)]
-            if not (reason or fitting) and run.device in names:
+            fitting = [each for each in devices if run.is_for(each.info) and not (run.source and run.doubt)]
+            if not (reason or fitting or run.source) and run.device in names:
                 reason = Reason("other", f"the system on {run.device} changed")
             for device in sorted(fitting, key=lambda each: each.info.name != run.device):
                 try:
@@ -183,8 +182,8 @@ class ResultCache:
         yield from self._own_runs(test.name)
         if with_shared and self.shared:
             identities = [*([""] if test.is_script else []), *(each.info.identity for each in devices)]
-            for identity in dict.fromkeys(identities):
-                yield from self.shared.find(self.test_list, test.name, identity)
+            found = (self.shared.find(self.test_list, test.name, each) for each in dict.fromkeys(identities))
+            yield from sorted((run for runs in found for run in runs), key=lambda run: not run.failed)
 
     def _change(self, wanted: _Wanted, device: Device, cached: TestRun, *, explains: bool) -> Reason | None:
         (group, test, upstream, view), info = wanted, device.info
@@ -193,8 +192,6 @@ class ResultCache:
             entries |= self.launcher_entries(test, info)
         if not explains and entries != cached.entries:
             return Reason("other")
-        if cached.above and not is_below(self.context.root, *cached.above):
-            return Reason("other", f"its pass used files in {cached.above[0]}, beside another checkout")
         inputs, leftovers = cached.footprint.inputs, self.session.service(Leftovers)
         states = view.of(inputs)
         outputs = {name: leftovers.digest_now(view.path(f" {name}")) for name in cached.outputs}

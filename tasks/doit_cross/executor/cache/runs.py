@@ -50,8 +50,6 @@ class TestRun(Struct, frozen=True, kw_only=True, omit_defaults=True):
     identity: str = ""
     """The device's identity. Empty if the test started no target program: then it holds for any device."""
     device: str = ""
-    above: tuple[str, int] | None = None
-    """If it used files that lie beside the checkout: the folder that holds both, and how many levels up that is."""
     doubt: Reason | None = None
     """Why it is no pass that can be reused."""
     failed: bool = False

@@ -46,7 +46,7 @@ class SharedPasses:
         self._lock = threading.Lock()
 
     def find(self, test_list: TestList, name: str, identity: str) -> list[TestRun]:
-        """Return a test's shared passes, newest first."""
+        """Return a test's shared passes and failures, newest first."""
         build, key = test_list.build, _key(test_list, identity, _index(name))
         with self._lock:
             if key not in self._buckets:
@@ -58,7 +58,7 @@ class SharedPasses:
                 self._buckets |= found or {each: {} for each in keys}
         runs = self._runs(build, self._buckets[key].get(os.fsencode(name)))
         source = redact(build.settings.results.remote)
-        return [replace(run, source=source, has_log=False) for run in reversed(runs) if not run.doubt]
+        return [replace(run, source=source, has_log=False) for run in reversed(runs)]
 
     def add(self, test_list: TestList, runs: Mapping[str, TestRun]) -> list[str]:
         """Share passes and failures. Return the tests that the store knows to have ended otherwise on these inputs."""
@@ -150,7 +150,7 @@ def _key(test_list: TestList, identity: str, index: int) -> str:
 
 
 def _says_the_same(one: TestRun, other: TestRun) -> bool:
-    return (one.failed, one.above, one.outputs) == (other.failed, other.above, other.outputs)
+    return (one.failed, one.outputs) == (other.failed, other.outputs)
 
 
 def _has_secret(test: TestSpec, run: TestRun) -> bool:
