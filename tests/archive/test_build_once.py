@@ -166,6 +166,7 @@ def test_qemu_gives_the_builders_verdicts_or_none(packed, tmp_path):
     first = packed.test(lab, code=2)
     assert packed.verdicts == PORTABLE | {"static": "passed", "peeks": "passed"}
     assert first.verdicts == PORTABLE | {"static": "not_run", "peeks": "not_run"}
+    assert f"--archive={packed.archive} --device=qemu --test_name=overflows" in first.output
     assert "signed integer overflow" in first.tests["overflows"]["message"]
     assert f"holds the path {packed.old_root}/data.txt" in first.tests["static"]["message"]
     assert f"it looks for {FOLDER}/libinner.a" in first.tests["peeks"]["message"]

@@ -3,8 +3,10 @@
 import os
 import shutil
 import subprocess
+import tarfile
 
 from doit_cross.devices.symbols import symbolise
+from doit_cross.system.files import sha256_of
 from support.cli import REPOSITORY, Checkout, need
 from support.devices import adb_server, phone, start_phone  # noqa: F401
 from support.ndk import make_ndk
@@ -42,17 +44,21 @@ HOST = """
     target_compile_definitions(reader PRIVATE TOP="${CMAKE_SOURCE_DIR}")
     add_test(NAME reads COMMAND reader)
 """
+IN_SOURCE = """
+    file(WRITE ${CMAKE_SOURCE_DIR}/version.txt new)
+    add_test(NAME model COMMAND cat model/weights.txt)
+    add_test(NAME version COMMAND cat version.txt)
+"""
 READER = '#include <stdio.h>\nint main(void) {\n  return fgetc(fopen(TOP "/data.txt", "r")) != 52;\n}\n'
 
 
 def bare_machine(tmp_path, files, *programs):
-    """Return a copy of a project without version control, on a machine that has only these programs."""
+    """Return a copy of a project, on a machine that has only these programs."""
     (tmp_path / "bin").mkdir()
     for program in programs:
         (tmp_path / "bin" / program).symlink_to(shutil.which(program))
-    return Checkout(
-        tmp_path / "lab", files, {"PATH": str(tmp_path / "bin"), "DOIT_CROSS_CACHE": str(tmp_path / "cache")}
-    )
+    env = {"PATH": str(tmp_path / "bin"), "DOIT_CROSS_CACHE": str(tmp_path / "cache")}
+    return Checkout(tmp_path / "lab", files, env)
 
 
 def make_sdk(folder):
@@ -95,6 +101,26 @@ def test_a_host_test_never_reads_the_builders_folder(tmp_path):
     assert lab.doit("test_server", "--with=asan", archive, code=1).verdicts == {"reads": "failed"}
     lab.edit("reader.c", "52", "53")
     assert "in reader.c" in lab.doit("test_server", "--with=asan", archive, code=3).output
+
+
+def test_an_in_source_build_brings_what_was_fetched_and_replaces_no_tracked_file(tmp_path):
+    with tarfile.open(model := tmp_path / "model.tar", "w") as file:
+        file.add(__file__, "weights.txt")
+    fetch = f'url = "{model.as_uri()}"\nsha256 = "{sha256_of(model)}"\ndest = "model"\n'
+    config = f'[default]\narm_os = "host"\n[cmake]\nbuild_dir = "."\n[fetch.model]\n{fetch}'
+    files = {"CMakeLists.txt": HOST + IN_SOURCE, "reader.c": READER, "data.txt": "4", "version.txt": "old"}
+    builder, archive = Checkout(tmp_path / "builder", files | {"doit-cross.toml": config}), "--archive=../tests.zip"
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "first"], ["clone", ".", "../lab"]):
+        subprocess.run(["git", *arguments], cwd=builder.root, check=True, capture_output=True)
+    builder.doit("pack_tests", archive)
+    model.unlink()
+    lab = bare_machine(tmp_path, {}, "cat")
+    assert lab.doit("test_arm", archive, code=2).verdicts == {
+        "reads": "passed",
+        "model": "passed",
+        "version": "not_run",
+    }
+    assert (lab.root / "version.txt").read_text() == "old"
 
 
 def test_a_stack_gets_its_lines_without_binutils(tmp_path, monkeypatch):

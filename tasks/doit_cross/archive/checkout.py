@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 from doit_cross.archive.manifest import PACK_AGAIN, Checkout
 from doit_cross.cmake.configured import load_configure_record
 from doit_cross.cmake.content_tracker import load_snapshot
+from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.layers import PROJECT_FILE
 from doit_cross.config.resolved import Build
 from doit_cross.model.errors import Unavailable, UsageError
@@ -37,7 +39,7 @@ def describe_checkout(session: Session, builds: Sequence[Build], made: Collectio
         rewritten = set(_git(top, *_CHANGED) or ()).difference(edited)  # by the build
         names = {*tracked, *edited} - rewritten
     else:
-        read = {os.path.join(root, key[1:]) for build in builds for key in _inputs(session, build) if key[0] == CONTENT}
+        read = {path for build in builds for path in _files_read(session, build)}
         own = (path for path in {*read, str(root / PROJECT_FILE)} if is_within(path, top) and os.path.isfile(path))
         apart = [build.folder for build in builds if not is_within(build.source, build.folder)]
         sources = (path for path in own if path not in made and not any(is_within(path, each) for each in apart))
@@ -68,8 +70,10 @@ def check_checkout(session: Session, built: Checkout, archive: Path) -> None:
         raise UsageError(problem, f"restore those files, submodules included, or {PACK_AGAIN}")
 
 
-def _inputs(session: Session, build: Build) -> list[str]:
-    return [*load_configure_record(session, build).inputs, *load_snapshot(session.store, build.name).inputs]
+def _files_read(session: Session, build: Build) -> Iterator[str]:
+    keys = (*load_configure_record(session, build).inputs, *load_snapshot(session.store, build.name).inputs)
+    paths = (os.path.join(session.root, key[1:]) for key in keys if key[0] == CONTENT)
+    return filterfalse(Inventory(session, build).is_bookkeeping, paths)
 
 
 def _digests(session: Session, top: Path, names: Collection[str]) -> dict[str, str]:

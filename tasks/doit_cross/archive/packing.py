@@ -73,10 +73,10 @@ class Packer:
             for name, each in self._packed.items()
         }
         manifest = Manifest(c_sources=c_sources(), checkout=checkout, builds=builds, unsupported=unsupported)
-        text = json.dumps(plain(manifest))
-        if any(json.dumps(secret)[1:-1] in text for secret in known_secrets()):
+        tests = json.dumps([plain((each.listing, each.additions, each.codemodel)) for each in builds.values()])
+        if any(json.dumps(secret)[1:-1] in tests for secret in known_secrets()):
             raise _holds_secret("a test's command or environment")
-        self._file.writestr(MANIFEST, text)
+        self._file.writestr(MANIFEST, json.dumps(plain(manifest)))
         return manifest
 
     def _entry(self, path: str, follows: bool) -> Entry:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from doit_cross.cmake.configured import load_configure_record
 from doit_cross.cmake.content_tracker import load_snapshot
+from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.resolved import Build
 from doit_cross.model.errors import Unavailable
 from doit_cross.observe.inputs import CONTENT, EXISTENCE
@@ -30,7 +31,8 @@ def uncommitted_files(session: Session, builds: Sequence[Build], packed: Collect
         configured = load_configure_record(session, build).inputs
         probed.update(key[1:] for key in configured if key[0] == EXISTENCE)
         keys = (*configured, *load_snapshot(session.store, build.name).inputs)
-        used.update(key[1:] for key in keys if key[0] == CONTENT)
+        is_bookkeeping = Inventory(session, build).is_bookkeeping  # git sees the objects of an in-source build
+        used.update(key[1:] for key in keys if key[0] == CONTENT and not is_bookkeeping(os.path.join(root, key[1:])))
     fetched = [resolve(root, each.dest) for build in builds for each in build.settings.fetch.values()]
     made, found = made_by_any_step(session), set()
     for top in {_work_tree(folder) for folder in (root, *(build.source for build in builds))}:

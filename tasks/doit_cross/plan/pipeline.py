@@ -18,7 +18,7 @@ from doit_cross.plan.verbs import Goal
 from doit_cross.steps.compile import CompileStep
 from doit_cross.steps.conditional import either
 from doit_cross.steps.configure import ConfigureStep
-from doit_cross.system.files import is_within, resolve
+from doit_cross.system.files import display_path, is_within, resolve
 from doit_cross.system.hosts import host_system
 
 _DEFAULT_DEVICE = {"armlinux": "qemu", "android": "adb", "host": "local"}
@@ -221,6 +221,8 @@ class Pipeline:
         options = self._options
         flags += [f"--preset={options.preset}"] if options.preset else []
         flags += [f"--define={key}={value}" for key, value in options.defines.items()]
+        if options.archive and self.build.archived:
+            flags.append(f"--archive={display_path(options.archive, self.build.root)}")
         flags += [f"--repeat={options.repeat}"] if options.repeat > 1 else []
         return Suite(
             build=self.build,
