@@ -117,7 +117,7 @@ def _describe(name: str) -> DeviceInfo:
     """Describe this host. Its identity omits the name, kernel and CPU, so that similar CI machines share passes."""
     system, kind = os.uname(), name.partition(":")[0]
     release = read_or_empty("/etc/os-release").decode(errors="replace").rpartition("\n")[0]
-    image = identity(kind, system.sysname, system.machine, host_system.glibc_version(), release)
+    image = identity(kind, system.sysname, system.machine, host_system.glibc_version(), release, os.geteuid() == 0)
     if kind == "qemu":
         return DeviceInfo(
             name=name, kind=kind, identity=image, model=name.replace("qemu", "qemu-user", 1).replace(":", " ", 1)

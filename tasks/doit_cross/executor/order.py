@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from doit_cross.observe.footprint import FILE_KINDS, Footprint, View
@@ -18,8 +18,10 @@ class Conflict(NamedTuple):
     writer: str
     user: str
     path: str
-    is_lock: bool = False
-    """Whether both only write it, and no test reads it. Then either may go first."""
+
+
+Rivals = Callable[[set[str]], Iterable[str]]
+"""Picks those that matter among the writers of a file that nobody reads. All pairs of thousands would be too many."""
 
 
 class _Paths(NamedTuple):
@@ -39,6 +41,8 @@ class Conflicts:
         self._users, self._listers, self._writers, self._writers_in = (
             defaultdict[str, set[str]](set) for _ in range(4)
         )
+        self._rewriters = defaultdict[str, set[str]](set)
+        """The writers of each path that do more than append to it."""
         self._unindexed: list[str] = []
         self._unwatched: set[str] = set()
         for name, footprint in footprints.items():
@@ -53,14 +57,14 @@ class Conflicts:
             self._writers[path].add(name)
             self._writers_in[_folder(path)].add(name)
 
-    def of(self, name: str) -> Iterator[Conflict]:
+    def of(self, name: str, rivals: Rivals = iter) -> Iterator[Conflict]:
         """Yield a test's conflicts, as the writer and as the user."""
         if not self._writers or name not in self._footprints:  # most suites write nothing, and need no index
             return
         self._index()
-        yield from (each for each in self._candidates(name) if each.writer != each.user)
+        yield from (each for each in self._candidates(name, rivals) if each.writer != each.user)
 
-    def _candidates(self, name: str) -> Iterator[Conflict]:
+    def _candidates(self, name: str, rivals: Rivals) -> Iterator[Conflict]:
         own = self._paths[name]
         for path in self._writers.keys() if name in self._unwatched else own.used & self._writers.keys():
             yield from (Conflict(other, name, path) for other in self._writers[path])
@@ -70,9 +74,11 @@ class Conflicts:
             users = self._users[path] | self._listers[_folder(path)] | self._unwatched
             yield from (Conflict(name, other, path) for other in users)
             is_read = bool(self._users[path] or self._unwatched)
-            for other in self._writers[path]:
-                if is_read or path not in own.appended or path not in self._paths[other].appended:
-                    yield from (Conflict(name, other, path, not is_read), Conflict(other, name, path, not is_read))
+            writers = self._writers[path]
+            if not is_read and path in own.appended:
+                writers = self._rewriters[path]
+            for other in writers if is_read else rivals(writers):
+                yield from (Conflict(name, other, path), Conflict(other, name, path))
 
     def _index(self) -> None:
         while self._unindexed:
@@ -82,6 +88,8 @@ class Conflicts:
                 self._users[path].add(name)
             for folder in paths.listed:
                 self._listers[folder].add(name)
+            for path in paths.written - paths.appended:
+                self._rewriters[path].add(name)
 
 
 class Providers:

@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from doit_cross.cmake.source_outputs import own_sources
@@ -14,7 +14,7 @@ from doit_cross.executor.cache.runs import Reason
 from doit_cross.executor.context import LOOKS_FOR_TRACER, BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.group_job import GroupJob
-from doit_cross.executor.order import Conflict, Conflicts
+from doit_cross.executor.order import Conflict, Conflicts, Rivals
 from doit_cross.executor.outcome import Outcome, TooManyFailures
 from doit_cross.executor.turn_plan import TurnPlan
 from doit_cross.executor.watch import JournalServer
@@ -38,6 +38,18 @@ _POLL_SECONDS = 0.05
 class _Span(NamedTuple):
     began_ns: int
     ended_ns: int
+
+
+def _overlapping(spans: Mapping[str, _Span]) -> dict[str, set[str]]:
+    """Return the tests that ran at the same time as each."""
+    beside: dict[str, set[str]] = {}
+    running: set[str] = set()
+    for name in sorted(spans, key=spans.__getitem__):
+        beside[name] = {other for other in running if spans[other].ended_ns >= spans[name].began_ns}
+        for other in beside[name]:
+            beside[other].add(name)
+        running = beside[name] | ({name} if spans[name].ended_ns else set())  # one from the build has no span
+    return beside
 
 
 @contextlib.contextmanager
@@ -205,8 +217,12 @@ class Turn:
                     del self._held[failure]
                     self._run.report(self._outcomes[failure])
 
-    def _with_other_jobs(self, conflicts: Conflicts, name: str) -> Iterator[Conflict]:
-        return (each for each in conflicts.of(name) if self._job_of.get(each.writer) is not self._job_of.get(each.user))
+    def _with_other_jobs(self, conflicts: Conflicts, name: str, rivals: Rivals = iter) -> Iterator[Conflict]:
+        return (
+            each
+            for each in conflicts.of(name, rivals)
+            if self._job_of.get(each.writer) is not self._job_of.get(each.user)
+        )
 
     def _plan_next_round(self, *, is_last: bool) -> bool:
         """Drop and undo the tests that CTest's order might have judged otherwise. Return whether any must run."""
@@ -244,12 +260,11 @@ class Turn:
         """Yield the tests that another disturbed, by running beside them or out of turn."""
         plan, spans = self._plan, self._spans
         conflicts = Conflicts({name: plan.as_others_meet_it(name) for name in spans})
+        beside = _overlapping(spans)
         for name in latest & spans.keys():
-            for conflict in self._with_other_jobs(conflicts, name):
+            for conflict in self._with_other_jobs(conflicts, name, beside[name].intersection):
                 early, late = sorted((conflict.writer, conflict.user), key=plan.position.__getitem__)
-                is_in_order = spans[early].ended_ns < spans[late].began_ns
-                is_apart = is_in_order or spans[late].ended_ns < spans[early].began_ns
-                if is_in_order or (is_apart and conflict.is_lock):
+                if spans[early].ended_ns < spans[late].began_ns:
                     continue
                 yield late, Reason("other", f"it shares {conflict.path} with {early}")
                 if conflict.user == early:

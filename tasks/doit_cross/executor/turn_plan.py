@@ -1,5 +1,6 @@
 """Which of the tests in the real folders must run, and which of those must run together."""
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -78,7 +79,8 @@ class TurnPlan:
         """
         due = [name for name in self.tests if name in self.lookup.reasons]
         conflicts = Conflicts({name: self.as_others_meet_it(name) for name in due if name in self.footprints})
-        links = {name: {other for each in conflicts.of(name) for other in (each.writer, each.user)} for name in due}
+        met = {name: conflicts.of(name, lambda writers: itertools.islice(writers, 1)) for name in due}
+        links = {name: {other for each in met[name] for other in (each.writer, each.user)} for name in due}
         first_of = dict[int, str]()
         for name in (name for name in due if name not in self.apart):
             links[name].add(first_of.setdefault(0 if in_one else id(self.group_of[name]), name))
@@ -101,7 +103,7 @@ class TurnPlan:
         conflicts = Conflicts(known if len(apart) < len(due) else {})
         waiting = [name for name in known if name not in apart]
         for name in waiting:
-            for user in {each.user for each in conflicts.of(name) if each.writer == name and not each.is_lock} & apart:
+            for user in {each.user for each in conflicts.of(name, lambda writers: ()) if each.writer == name} & apart:
                 apart.remove(user)
                 waiting.append(user)
         return apart
@@ -117,6 +119,7 @@ class TurnPlan:
     def _add_needed(self, found: CacheLookup, sees: Mapping[str, set[str]]) -> None:
         conflicts = Conflicts({name: self.as_others_meet_it(name) for name in self.tests if name in self.footprints})
         waiting, groups_seen, in_place = list(found.reasons), set[int](), self._in_place
+        settled = self.ran - found.reasons.keys()
         for name in waiting:
             group, test = self.group_of[name], self.tests[name]
             needed = (sees[name] - in_place) | group.dependencies[name].reads
@@ -126,15 +129,16 @@ class TurnPlan:
                 groups_seen.add(id(group))
                 needed.update(each.name for each in group.tests if each.name in self.ran)
             if self.ran:
-                needed.update(self._disturbed_by_rerun(name, conflicts))
+                needed.update(self._disturbed_by_rerun(name, conflicts, settled))
             for other in sorted(needed - found.reasons.keys()):
                 found.cached.pop(other, None)
+                settled.discard(other)
                 found.reasons[other] = Reason("needed")
                 waiting.append(other)
 
-    def _disturbed_by_rerun(self, name: str, conflicts: Conflicts) -> Iterator[str]:
+    def _disturbed_by_rerun(self, name: str, conflicts: Conflicts, settled: set[str]) -> Iterator[str]:
         """Yield the tests that have run, and must follow this one again or lose their files when it is undone."""
-        for conflict in conflicts.of(name):
+        for conflict in conflicts.of(name, settled.intersection if settled else lambda writers: ()):
             other = conflict.user if conflict.writer == name else conflict.writer
             both_wrote = all(conflict.path in self.as_others_meet_it(each).writes for each in (name, other))
             if other in self.ran and (self.position[other] > self.position[name] or (both_wrote and name in self.ran)):

@@ -1,6 +1,6 @@
 """Building the `DeviceInfo` of a phone or board.
 
-The agent answers six questions about its device. Until it is installed, a read-only probe script gives the same six
+The agent answers seven questions about its device. Until it is installed, a read-only probe script gives the same
 answers, as far as the device has the commands. The probe decides whether the agent may be installed, and serves the
 verbs that must write nothing. No verdict is recorded against the probe's answers.
 """
@@ -20,6 +20,7 @@ _QUESTIONS = (
     f'for path in {" ".join(INTERPRETERS)}; do [ -e "$path" ] && echo "0 0 $path"; done',
     "cat /etc/os-release",
     "cat /proc/device-tree/model",
+    "id -u",
 )
 PROBE_SCRIPT = "{ " + "".join(f"echo; echo {_DIVIDER}; {question}; " for question in _QUESTIONS) + "} 2>/dev/null"
 
@@ -41,7 +42,7 @@ def identity(*facts: object) -> str:
 
 
 def image_of(identity: str) -> str:
-    """Return the part of an identity that the probe can see. Only the agent knows the loaders' versions."""
+    """Return the part of an identity that the probe can see. Only the agent knows the loaders and the user."""
     return identity.partition("-")[0]
 
 
@@ -52,8 +53,8 @@ def parse_probe(name: str, output: str) -> DeviceInfo:
 
 
 def parse(name: str, answers: Sequence[str]) -> DeviceInfo:
-    """Return the description of a device from its six answers."""
-    kernel, listing, cpuinfo, found, release, board = (
+    """Return the description of a device from its answers."""
+    kernel, listing, cpuinfo, found, release, board, user = (
         answer.encode(errors="replace").decode().strip() for answer in answers
     )
     loaders = sorted((line.split(" ", 2)[-1], line) for line in found.splitlines())
@@ -69,7 +70,7 @@ def parse(name: str, answers: Sequence[str]) -> DeviceInfo:
     return DeviceInfo(
         name=name,
         kind=name.partition(":")[0],
-        identity=f"{image}-{identity(loaders)}",
+        identity=f"{image}-{identity(loaders, user == '0')}",
         model=model,
         machine=machine,
         abis=tuple(filter(None, abis.split(","))),

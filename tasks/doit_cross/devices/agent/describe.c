@@ -78,5 +78,6 @@ int handle_describe(Request *request) {
     free(loaders.data);
     put_file(reply, "/etc/os-release");
     put_file(reply, "/proc/device-tree/model");
+    put_text(reply, geteuid() ? "" : "0"); /* tests only care whether they run as root */
     return error;
 }

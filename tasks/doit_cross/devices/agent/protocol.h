@@ -17,7 +17,7 @@ enum { HEADER_SIZE = 9, MAX_BODY_SIZE = 4 << 20, CHUNK_SIZE = 1 << 18 };
 /* Paths are relative to the agent's folder. A "status" is a path, mode, size, inode, mtime and ctime. "Health" is
  * whether the lease is still held, whether another job wants it, and the free bytes on the disk. */
 enum RequestKind {
-    REQUEST_DESCRIBE = 1, /* patterns of ELF interpreters... -> folder, then the six sections of description.py */
+    REQUEST_DESCRIBE = 1, /* patterns of ELF interpreters... -> folder, then the sections of description.py */
     REQUEST_PING,         /* -> health */
     REQUEST_LEASE,        /* holder, milliseconds of silence allowed -> whether it was taken, the holder */
     REQUEST_RELEASE,      /* -> */

@@ -94,7 +94,7 @@ class Connection:
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
         try:
-            ((folder, *answers),) = self.call(RequestKind.DESCRIBE, *description.INTERPRETERS).result("t" * 7)
+            ((folder, *answers),) = self.call(RequestKind.DESCRIBE, *description.INTERPRETERS).result("t" * 8)
         except BaseException:
             self.close()
             raise
