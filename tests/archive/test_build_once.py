@@ -15,7 +15,9 @@ from support.devices import adb_server, phone, start_phone  # noqa: F401
 SECRET = "s3cr3t-of-the-builder"
 MANIFEST = "doit-cross-tests.json"
 PROJECT = {
-    ".gitignore": "build/\n__pycache__/\ngenerated/\n",
+    ".gitignore": "build/\n__pycache__/\ngenerated/\n*.gen\n",
+    "cases/tracked": "",
+    "cases/downloaded.gen": "",
     "doit-cross.toml": """
         [cmake.defines]
         UPLOAD_TOKEN = "{env:UPLOAD_TOKEN}"
@@ -56,6 +58,7 @@ PROJECT = {
         add_test(NAME by_cmake COMMAND ${CMAKE_COMMAND} -P run.cmake)
         add_test(NAME static COMMAND alone)
         add_test(NAME peeks COMMAND sh -c "test ! -e libinner.a || echo found")
+        add_test(NAME scans COMMAND sh -c "for each in cases/*; do :; done" WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
     """,
     "data.txt": "42\n",
     "module.c": "int answer(void) { return 42; }\n",
@@ -118,6 +121,9 @@ class Packed:
         self.over_a_file = builder.doit("pack_tests", *FLAGS, "--archive=data.txt", code=3)
         secret = {"DEPLOY_TOKEN": "scratchXXXXXX"}
         self.with_a_secret = builder.doit("pack_tests", *FLAGS, f"--archive={top}/secret.zip", code=3, env=secret)
+        builder.write({f"{FOLDER}/url.txt": "https://ci:made-up@models.invalid"})
+        url = {"MODELS": "https://ci:made-up@models.invalid"}
+        self.with_a_password = builder.doit("pack_tests", *FLAGS, f"--archive={top}/secret.zip", code=3, env=url)
         self.old_root, self.origin = builder.root, top / "moved/ci/project"
         (top / "gone").rename(top / "moved")
 
@@ -156,6 +162,7 @@ def test_the_archive_holds_each_content_once_and_no_secret(packed):
     assert not any(SECRET.encode() in content for content in contents)
     assert SECRET in (packed.origin / FOLDER / "CMakeCache.txt").read_text()
     assert f"{FOLDER}/reader holds the value of a secret" in packed.with_a_secret.output
+    assert "url.txt holds the value of a secret" in packed.with_a_password.output
     assert sorted(path.name for path in packed.top.iterdir()) == ["moved", "passes", "tests.zip"]
     assert "is no test archive" in packed.over_a_file.output
     assert (packed.origin / "data.txt").read_text() == "42\n"
@@ -164,8 +171,8 @@ def test_the_archive_holds_each_content_once_and_no_secret(packed):
 def test_qemu_gives_the_builders_verdicts_or_none(packed, tmp_path):
     lab = packed.clone(tmp_path)
     first = packed.test(lab, code=2)
-    assert packed.verdicts == PORTABLE | {"static": "passed", "peeks": "passed"}
-    assert first.verdicts == PORTABLE | {"static": "not_run", "peeks": "not_run"}
+    assert packed.verdicts == PORTABLE | {"static": "passed", "peeks": "passed", "scans": "passed"}
+    assert first.verdicts == PORTABLE | {"static": "not_run", "peeks": "not_run", "scans": "not_run"}
     assert f"--archive={packed.archive} --device=qemu --test_name=overflows" in first.output
     assert "signed integer overflow" in first.tests["overflows"]["message"]
     assert f"holds the path {packed.old_root}/data.txt" in first.tests["static"]["message"]

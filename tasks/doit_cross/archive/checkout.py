@@ -16,12 +16,14 @@ from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.observe.inputs import CONTENT
 from doit_cross.packaging.uncommitted import uncommitted_files
 from doit_cross.state.digests import ABSENT, content_hash
+from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.session import Session
 from doit_cross.state.signature import summarize
 from doit_cross.system.files import display_path, is_within, read_or_empty
 from doit_cross.system.processes import capture
 from doit_cross.system.version_control import HOOK_VARIABLES, head_commit
 
+_OF_TOOLS = re.compile(r"(^|/)(\.[^/]*|__pycache__|doit-cross\.local\.toml)$")
 _CHANGED = ("diff", "HEAD", "--name-only", "-z", "--no-renames", "--ignore-submodules=untracked")
 
 
@@ -38,16 +40,42 @@ def describe_checkout(session: Session, builds: Sequence[Build], made: Collectio
         edited = [os.path.relpath(root / name, top) for name in uncommitted_files(session, builds, ())]
         rewritten = set(_git(top, *_CHANGED) or ()).difference(edited)  # by the build
         names = {*tracked, *edited} - rewritten
+        # Git does not look at a file with skip-worktree or assume-unchanged, so it may hold anything.
+        flagged = (each[2:] for each in _git(top, "ls-files", "-vz") or () if each[0] == "S" or each[0].islower())
+        unseen = [name for name in flagged if os.path.lexists(top / name)]
+        edited, untracked = [*edited, *unseen], _untracked(session, top, made)
     else:
         read = {path for build in builds for path in _files_read(session, build)}
         own = (path for path in {*read, str(root / PROJECT_FILE)} if is_within(path, top) and os.path.isfile(path))
         apart = [build.folder for build in builds if not is_within(build.source, build.folder)]
         sources = (path for path in own if path not in made and not any(is_within(path, each) for each in apart))
+        untracked = ()
         commit, edited, rewritten, names = "", [], set(), {display_path(path, top) for path in sources}
-    files = _digests(session, top, names)
     return Checkout(
-        top=str(top), commit=commit, files=files, uncommitted=tuple(edited), rewritten=(*sorted(rewritten),)
+        top=str(top),
+        commit=commit,
+        files=_digests(session, top, names),
+        uncommitted=tuple(edited),
+        rewritten=tuple(sorted(rewritten)),
+        untracked=untracked,
     )
+
+
+def _untracked(session: Session, top: Path, packed: Collection[str]) -> tuple[str, ...]:
+    """Return the files and folders among the sources that neither git nor the archive brings to another checkout."""
+    options = session.options
+    own = (
+        session.root / "build",
+        session.root / "dist",
+        options.archive,
+        options.summary,
+        options.junit,
+        options.report,
+    )
+    taken = {*packed, *map(str, filter(None, own)), *session.service(Leftovers).paths()}
+    taken.update(str(folder) for path in {*map(os.path.dirname, taken)} for folder in (path, *Path(path).parents))
+    names = (name.rstrip("/") for name in _git(top, "ls-files", "-z", "--others", "--directory") or ())
+    return tuple(name for name in names if f"{top}/{name}" not in taken and not _OF_TOOLS.search(name))
 
 
 def check_checkout(session: Session, built: Checkout, archive: Path) -> None:

@@ -65,6 +65,8 @@ class Checkout(Struct, frozen=True, kw_only=True):
     uncommitted: tuple[str, ...]
     rewritten: tuple[str, ...] = ()
     """The tracked files that the build changed. They are neither compared nor packed."""
+    untracked: tuple[str, ...] = ()
+    """The other files and folders that lay among the sources, and are not packed."""
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

@@ -18,13 +18,14 @@ from doit_cross.archive.manifest import BLOBS, MANIFEST, Entry, Manifest, Packed
 from doit_cross.cmake.codemodel import generated_files
 from doit_cross.config.resolved import Build
 from doit_cross.devices.helpers import programs_for_tests
+from doit_cross.elf.binary import is_elf
 from doit_cross.executor.context import BuildContext
 from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.state.digests import content_hash
 from doit_cross.state.session import Session
 from doit_cross.system.files import display_path, is_folder, is_within
 from doit_cross.system.processes import check_cancelled
-from doit_cross.system.secrets import known_secrets
+from doit_cross.system.secrets import known_credentials, known_secrets
 
 _CHUNK = 1 << 20
 
@@ -37,7 +38,7 @@ class Packer:
         self._builds: list[Build] = []
         self._packed: dict[str, PackedBuild] = {}
         self._stored: set[str] = set()
-        self._secrets = list(map(os.fsencode, known_secrets()))
+        self._secrets = [*known_secrets(), *known_credentials()]
 
     def add(self, context: BuildContext, targets: Iterable[str], prepared: Iterable[Path]) -> None:
         build, test_list, toolchain, top = context.build, context.test_list, context.toolchain, self._top
@@ -50,7 +51,10 @@ class Packer:
         self._packed[build.name] = PackedBuild(
             folder=display_path(build.folder, top),
             files={display_path(path, top): self._entry(path, follows) for path, follows in contents.files.items()},
-            carried={path: self._store(path) for path in sorted(contents.carried)},
+            carried={
+                path: self._store(path) if is_elf(path) else self._entry(path, True)
+                for path in sorted(contents.carried)
+            },
             left_out=tuple(sorted(display_path(path, top) for path in contents.left_out)),
             programs={name: self._store(str(path)) for name, path in programs.items()},
             targets=tuple(targets),
@@ -74,7 +78,7 @@ class Packer:
         }
         manifest = Manifest(c_sources=c_sources(), checkout=checkout, builds=builds, unsupported=unsupported)
         tests = json.dumps([plain((each.listing, each.additions, each.codemodel)) for each in builds.values()])
-        if any(json.dumps(secret)[1:-1] in tests for secret in known_secrets()):
+        if any(json.dumps(secret)[1:-1] in tests for secret in self._secrets):
             raise _holds_secret("a test's command or environment")
         self._file.writestr(MANIFEST, json.dumps(plain(manifest)))
         return manifest
@@ -86,7 +90,7 @@ class Packer:
             return Entry()
         if self._secrets and os.path.getsize(path):
             with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                if any(content.find(secret) >= 0 for secret in self._secrets):
+                if any(content.find(os.fsencode(secret)) >= 0 for secret in self._secrets):
                     raise _holds_secret(display_path(path, self._session.root))
         return self._store(path)
 

@@ -30,7 +30,8 @@ class Relocation:
             problem = f"the archive was built in {there} and this checkout is {here}, so their paths look alike"
             raise UsageError(problem, "use the same folder, or one that is neither above nor below it")
         rewritten = frozenset(f"{here}/{name}" for name in manifest.checkout.rewritten)
-        self.names = Archived(there=there, here=here, rewritten=rewritten)
+        untracked = tuple(f"{here}/{name}" for name in manifest.checkout.untracked)
+        self.names = Archived(there=there, here=here, rewritten=rewritten, untracked=untracked)
 
     def build(self, own: Build) -> Build:
         """Return a variant with the archive's folder, toolchain and additions."""

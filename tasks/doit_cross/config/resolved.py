@@ -26,6 +26,8 @@ class Archived(Struct, frozen=True, kw_only=True):
     """The files and folders that the builder had, and that are not packed."""
     rewritten: frozenset[str] = frozenset()
     """The tracked files that the build changed there."""
+    untracked: tuple[str, ...] = ()
+    """What lay among the builder's sources that neither git nor the archive has."""
     sysroot: str = ""
     """The builder's name for `carried_sysroot`."""
     carried_sysroot: str = ""

@@ -7,7 +7,7 @@ from doit_cross.executor.context import SOURCE_SUFFIXES, BuildContext
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.model.errors import NotGiven
 from doit_cross.observe.footprint import FILE_KINDS
-from doit_cross.observe.inputs import CONTENT
+from doit_cross.observe.inputs import CONTENT, LISTING
 from doit_cross.observe.logs import ObservedJob
 from doit_cross.state.unpacked import way_folder
 from doit_cross.system.files import display_path, is_within
@@ -52,8 +52,15 @@ def check_uses(context: BuildContext, job: ObservedJob) -> None:
     """Raise if a test went past our library to the builder's folder, or looked for a file that was not packed."""
     if not (archived := context.build.archived):
         return
+    absent = [path for path in archived.untracked if not os.path.lexists(path)]
     for key in sorted(key for key in job.uses if key[0] in FILE_KINDS):
-        path = os.path.join(context.root, key[1:])
+        path = os.path.normpath(os.path.join(context.root, key[1:]))
+        for other in absent:
+            if is_within(path, other) or (key[0] == LISTING and path == os.path.dirname(other)):
+                raise NotGiven(
+                    f"on the builder it would find {display_path(other, context.root)}, which git does not track",
+                    "commit it, have a [fetch] or [gen_code] entry make it, or pack from a checkout without it",
+                )
         # A missing file is logged by its topmost missing folder.
         is_above = job.traced_programs and key in job.missing and is_within(archived.there, path)
         if archived.is_moved and (is_within(path, archived.there) or is_above):

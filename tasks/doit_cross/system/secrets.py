@@ -18,11 +18,14 @@ _SECRET_VARIABLE = re.compile(r"((?<!CACHE)_KEY|_PASS|_PWD|_PAT|_AUTH|SSHPASS)$"
 _URL_USER = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _URL_QUERY = re.compile(r"([?&][\w-]*(?:token|sig|signature|key|secret|password|credential|auth)=)[^&\s'\"]+", re.I)
 _SHORTEST_SECRET = 6  # masking a value such as "1" would garble everything
+_SHORTEST_TOKEN = 20
 _configured: set[str] = set()
+_with_urls: set[str] = set()
 
 
 def learn_secrets(named: Mapping[str, str]) -> None:
     """From now on, mask those of these defines or variables whose names say that they are secret."""
+    _with_urls.update(value for value in named.values() if "://" in value)
     if new := {value for name, value in named.items() if _is_secret_name(name)} - _configured:
         _configured.update(new)
         _secret_pattern.cache_clear()
@@ -41,6 +44,15 @@ def known_secrets() -> list[str]:
     inherited = (value for name, value in os.environ.items() if is_secret_variable(name))
     lines = {line.strip() for value in (*inherited, *_configured) for line in value.splitlines()}
     return sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def known_credentials() -> list[str]:
+    """Return the masked parts of the URLs in variables and defines. A user's name alone is none."""
+    urls = [value for value in (*os.environ.values(), *_with_urls) if "://" in value]
+    users = (
+        f"{user}@" for url in urls for user in _URL_USER.findall(url) if ":" in user or len(user) >= _SHORTEST_TOKEN
+    )
+    return [*users, *(found[0][1:] for url in urls for found in _URL_QUERY.finditer(url))]
 
 
 @functools.cache
