@@ -131,17 +131,19 @@ def places(tmp_path_factory):
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).touch()
     root = top / "my project"
-    return top, PathMapper(SimpleNamespace(root=root, source=root, folder=root / "build", additions=Additions()))
+    return top, PathMapper(
+        SimpleNamespace(root=root, source=root, folder=root / "build", additions=Additions(), archived=None)
+    )
 
 
 @pytest.mark.parametrize(
     ("word", "expected"),
     [
-        ("--in=ROOT/data/a b,c.txt", "--in=/box/project/data/a b,c.txt"),
-        ("ROOT/data/d:ROOT/data/:/system/lib", "/box/project/data/d:/box/project/data/:/system/lib"),
-        ("xml:ROOT/data/new/out.xml", "xml:/box/project/data/new/out.xml"),
-        ("ROOT/new;ROOT/data/d", "/box/project/new;/box/project/data/d"),
-        ("-IROOT", "-I/box/project"),
+        ("--in=ROOT/data/a b,c.txt", "--in=/box/hostROOT/data/a b,c.txt"),
+        ("ROOT/data/d:ROOT/data/:/system/lib", "/box/hostROOT/data/d:/box/hostROOT/data/:/system/lib"),
+        ("xml:ROOT/data/new/out.xml", "xml:/box/hostROOT/data/new/out.xml"),
+        ("ROOT/new;ROOT/data/d", "/box/hostROOT/new;/box/hostROOT/data/d"),
+        ("-IROOT", "-I/box/hostROOT"),
         ("ROOT/../far/model", "/box/hostTOP/far/model"),
         ("ROOT2/d", "/box/hostROOT2/d"),
         ("/tmp/no-such-output.txt", "/box/host/tmp/no-such-output.txt"),

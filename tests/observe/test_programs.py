@@ -135,11 +135,12 @@ def test_many_children_of_vfork_leave_no_memory_behind(watch):
     body = """
         for (int at = 0; at < 100; at++) {
             if (vfork()) wait(NULL); else execlp("true", "true", NULL);
-            if (at % 99 == 0) system("grep VmSize /proc/$PPID/status");
+            char pages[99] = {0};
+            if (at % 99 == 0 && read(open("/proc/self/statm", O_RDONLY), pages, 98)) write(1, pages, strlen(pages));
         }
     """
     first, last = watch.run(watch.main(body)).stdout.splitlines()
-    assert first == last
+    assert first.split()[0] == last.split()[0]
 
 
 def test_the_library_may_be_named_by_a_descriptor(watch):
