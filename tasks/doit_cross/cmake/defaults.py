@@ -124,6 +124,7 @@ def _project_include(build: Build, link_flags: tuple[str, ...]) -> str:
     if additions.link_libraries:
         last = shlex.join(["-Wl,--push-state,--as-needed", *map(str, additions.link_libraries), "-Wl,--pop-state"])
         lines.append(Path(__file__).with_name("link_last.cmake").read_text())
+        lines.append(f"doit_cross_link_last_in_variables({quoted(last)})")
         lines.append(
             f'cmake_language(DEFER DIRECTORY "${{CMAKE_SOURCE_DIR}}" CALL doit_cross_link_last {quoted(last)})'
         )

@@ -1,6 +1,8 @@
 # A miniature with the names, the layout and the traps of ONNX Runtime's tree.
 # Trap: CMake's source folder is this one, and its build folder the one above, among the sources.
 cmake_minimum_required(VERSION 3.14)
+# CMake's own Android support sets such a variable, which hides the cache entry.
+set(CMAKE_C_STANDARD_LIBRARIES "-lm")
 project(onnxruntime C)
 set(sources ${CMAKE_SOURCE_DIR}/../onnxruntime)
 
