@@ -116,8 +116,10 @@ class ResultCache:
 
     def rank(self, tests: Sequence[TestSpec], reasons: Mapping[str, Reason]) -> tuple[float, ...]:
         """Return a group's sort key: failures first, then new and edited tests, and the longest first among equals."""
-        urgency = min(_URGENCY.get(reasons[test.name].kind, 2) for test in tests)
-        return urgency, -sum(last.seconds if (last := self._last(test.name)) else test.cost for test in tests)
+        runs = [(test, self._last(test.name)) for test in tests]
+        has_failed = any(run and (run.failed or run.doubt == Reason("failed")) for _, run in runs)
+        urgency = 0 if has_failed else min(_URGENCY.get(reasons[test.name].kind, 2) for test in tests)
+        return urgency, -sum(run.seconds if run else test.cost for test, run in runs)
 
     def look_up(self, group: TestGroup, devices: Sequence[Device], *, rerun: str) -> CacheLookup:
         """Decide for a group that runs in a sandbox, and so runs whole or not at all.
