@@ -14,6 +14,7 @@ from doit_cross.model.results import Finding, Package
 from doit_cross.packaging import dist
 from doit_cross.packaging.built_variant import BuiltVariant
 from doit_cross.packaging.manifest import source_of
+from doit_cross.packaging.uncommitted import uncommitted_files
 from doit_cross.state import ownership
 from doit_cross.state.digests import content_hash
 from doit_cross.state.leftovers import Leftovers
@@ -209,7 +210,8 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
             build.add_inputs(signature)
         source = builds[0].build.source
         is_apart = source != context.root and (not is_within(source, context.root) or (source / ".git").exists())
-        signature.value(_REVISION, [source_of(context.root, source), source_of(source) if is_apart else None])
+        revisions = [source_of(context.root, source), source_of(source) if is_apart else None]
+        signature.value(_REVISION, [revisions, uncommitted_files(context.session, self.builds(), signature.entries)])
         signature.value("doit-cross", _own_code_fingerprint(context.session))
         return signature.entries
 
