@@ -13,7 +13,7 @@ NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {}
 http {
-  access_log access.log;
+  access_log access.log; log_not_found off;
   client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
   server { listen 127.0.0.1:%d; root .; dav_methods PUT; create_full_put_path on; client_max_body_size 8m; }
 }
@@ -59,7 +59,7 @@ def results_store(kind, port, folder):
         yield str(folder / "passes")
     elif kind == "redis":
         argv = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--requirepass", "hunter2x"]
-        with serving(port, argv, cwd=folder):
+        with serving(port, argv, cwd=folder, stdout=subprocess.DEVNULL):
             yield f"redis://:hunter2x@127.0.0.1:{port}"
     else:
         (folder / "nginx.conf").write_text(NGINX % port)
