@@ -41,6 +41,8 @@ install(FILES width.h TYPE INCLUDE)
 @pytest.mark.parametrize("rule", RULES)
 def test_each_variant_compiles_its_own_and_then_stays_fresh(tmp_path, rule, generator):
     project = project_with(tmp_path, rule, generator=generator)
+    # A configure that overlaps with the other variant's build may see width.h, and then rightly runs again.
+    project.doit("cmake_arm", BOTH)
     project.doit("build", BOTH)
     assert "Nothing would rerun" in project.doit("why", "build", BOTH, with_summary=False).output
     assert not project.doit("build", BOTH).ran
