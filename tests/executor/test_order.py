@@ -1,6 +1,7 @@
 """Tests run side by side only while that cannot be told from CTest's order, and each starts once otherwise."""
 
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,19 @@ def test_a_pass_that_came_too_early_is_taken_back(tmp_path):
     checkout = scripts(tmp_path / "p", writer="sleep 0.5; echo 1 >out", tidy="test ! -e out")
     for _ in range(2):
         assert checkout.doit("test_server", code=1).verdicts == {"writer": "passed", "tidy": "failed"}
+
+
+def test_a_failure_is_remembered_when_a_later_verdict_is_taken_back(tmp_path):
+    """The kernel's name for a process is no input, and stands for luck."""
+    lucky = "grep -qsa '^sleep.30.7353' /proc/[0-9]*/cmdline || exit 1; : >mine"
+    checkout = scripts(tmp_path / "p", first="true", flaky=lucky)
+    assert checkout.doit("test_server", code=1).verdicts["flaky"] == "failed"
+    checkout.write({"first.sh": "sleep 0.5; test ! -e mine"})
+    with subprocess.Popen(["sleep", "30.7353"]) as luck:
+        assert "again, in CTest's order" in checkout.doit("test_server").output
+        third = checkout.doit("test_server")
+        luck.kill()
+    assert not third.tests["flaky"]["cached"]
 
 
 def test_a_later_test_does_not_spoil_an_earlier_ones_input(tmp_path):

@@ -95,6 +95,20 @@ class GroupJob(Job):
         """Whether a speculative job, which has ended, could be run."""
         return not (self._is_void or self.error or any(outcome.error for outcome in self._outcomes.values()))
 
+    def has_inputs_of(self, now: ResultCache) -> bool:
+        """Return whether a speculative job's tests would be given the same now."""
+        if self.inputs_seen is None or now.device_view.of(self.inputs_seen) != self.inputs_seen:
+            return False
+        try:
+            return all(
+                self.cache.collector.inputs_of(test, each.info).entries
+                == now.collector.inputs_of(test, each.info).entries
+                for test in self.group.tests
+                for each in self.devices
+            )
+        except CrossError:
+            return False
+
     def commit(self, on_outcome: Callable[[Outcome], None]) -> None:
         """Report a speculative job's outcomes."""
         for outcome in self._outcomes.values():

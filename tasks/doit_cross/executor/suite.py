@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -45,19 +44,6 @@ def known_test_list(session: Session, suite: Suite) -> TestList | None:
         return None
     listing = load_test_listing(session, build) if session.read_only else list_tests(session, build, codemodel)
     return TestList(build, codemodel, listing) if listing else None
-
-
-def _has_same_inputs(job: GroupJob, now: ResultCache) -> bool:
-    if job.inputs_seen is None or now.device_view.of(job.inputs_seen) != job.inputs_seen:
-        return False
-    try:
-        return all(
-            job.cache.collector.inputs_of(test, each.info).entries == now.collector.inputs_of(test, each.info).entries
-            for test in job.group.tests
-            for each in job.devices
-        )
-    except CrossError:
-        return False
 
 
 class SuiteRun:
@@ -314,52 +300,13 @@ class SuiteRun:
         self.scheduler.wait(early.values(), lambda job: False)
         jobs = ((early.get(group.tests[0].name), group) for group in groups)
         sound = (job for job, group in jobs if job and job.group == group and job.has_verdicts)
-        return {job.group.tests[0].name: job for job in sound if _has_same_inputs(job, cache)}
+        return {job.group.tests[0].name: job for job in sound if job.has_inputs_of(cache)}
 
     def _run_hooks(self, test_list: TestList, commands: Sequence[str], variable: str) -> None:
-        """Run each command as a script would, in the build folder. What it writes stays, as data for the tests."""
         for command in commands:
-            try:
-                argv = ["env", "--", *shlex.split(command)]
-            except ValueError as error:
-                raise Failed(f"{variable} holds {command}: {error}", "fix it in CTestCustom.cmake") from None
-            hook = replace(
-                test_list.command(f"{variable} {command}", argv, str(self.suite.build.folder)), is_script=True
-            )
-            run = DeviceCommandRun(self.session, self.suite, is_cached=False)
-            run.start(test_list, [TestGroup.alone(hook)])
-            run.finish()
+            from doit_cross.executor.command_run import run_hook
 
-
-class DeviceCommandRun(SuiteRun):
-    """A run of programs that are not tests. They stay out of the summary, and the first failure is an error."""
-
-    runs_tests = False
-
-    def __init__(self, session: Session, suite: Suite, *, is_cached: bool = True) -> None:
-        super().__init__(session, suite)
-        self._is_cached = is_cached
-
-    def look_up(self, cache: ResultCache, group: TestGroup, devices: Sequence[Device]) -> CacheLookup:
-        lookup = cache.look_up(group, devices, rerun="" if self._is_cached else "it always runs")
-        logs = (
-            cached_outcome(self.session, self.suite, name, *cached).result.log for name, cached in lookup.cached.items()
-        )
-        if not all(log and (self.session.root / log).exists() for log in logs):
-            lookup = cache.look_up(group, devices, rerun="its output is missing")
-        return lookup
-
-    def on_outcome(self, outcome: Outcome) -> None:
-        pass
-
-    def finish(self) -> None:
-        """Wait for the programs, and raise the first failure."""
-        self.wait()
-        for result, error in self.outcomes.values():
-            if error:
-                raise error
-            if result.status not in ("passed", "flaky"):
-                raise Failed(f"{result.name} on {result.device}: {result.message}", result.hint or f"see {result.log}")
+            run_hook(self.session, self.suite, test_list, command, variable)
 
 
 class SuiteRuns:

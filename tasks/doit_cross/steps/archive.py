@@ -16,10 +16,11 @@ from doit_cross.cmake.ctest import CTestListing, save_test_listing
 from doit_cross.cmake.source_outputs import own_sources
 from doit_cross.config.placeholders import host_tool_path
 from doit_cross.config.resolved import Suite
+from doit_cross.executor.command_run import DeviceCommandRun
 from doit_cross.executor.context import BuildContext
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.test_list import TestList
-from doit_cross.executor.suite import DeviceCommandRun, SuiteRun
+from doit_cross.executor.suite import SuiteRun
 from doit_cross.model.errors import UsageError
 from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.session import Session

@@ -13,10 +13,10 @@ from doit_cross.config.generating import GenCode
 from doit_cross.config.resolved import Suite
 from doit_cross.executor.cache.pass_store import PassStore
 from doit_cross.executor.cache.runs import Reason
+from doit_cross.executor.command_run import DeviceCommandRun
 from doit_cross.executor.discovery.groups import TestGroup, groups_of
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
-from doit_cross.executor.suite import DeviceCommandRun
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable, UsageError, did_you_mean
 from doit_cross.state.leftovers import NO_TEST, Leftover, Leftovers
@@ -56,7 +56,7 @@ class DeviceCodeStep(SelfCheckingStep, frozen=True, kw_only=True):
         return [Path(path) for path in sorted(made.keys() - claims(context.session, made, outputs).keys())]
 
     def forget(self, context: StepContext) -> None:
-        PassStore(context.session.store, self.suite.build.name).forget(self._program_name(1))
+        PassStore(context.session, self.suite.build.name).forget(self._program_name(1))
 
     def reasons(self, context: StepContext) -> list[str]:
         try:

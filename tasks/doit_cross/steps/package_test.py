@@ -17,10 +17,10 @@ from doit_cross.config.resolved import Build, Suite
 from doit_cross.devices.helpers import Helper, Helpers
 from doit_cross.elf.binary import machine_of
 from doit_cross.elf.cache import ElfCache
+from doit_cross.executor.command_run import DeviceCommandRun
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
-from doit_cross.executor.suite import DeviceCommandRun
 from doit_cross.model.errors import Failed, Unavailable
 from doit_cross.model.variant import ABIS
 from doit_cross.reports.logs import both_ends

@@ -5,13 +5,21 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from doit_cross.executor.cache.runs import FLAKY, Reason, TestRun, has_failed, with_run
+from doit_cross.executor.cache.runs import FLAKY, Reason, TestRun, is_flaky, with_run
 from doit_cross.executor.inputs.collect import DataFolder
+from doit_cross.state.session import Session
 from doit_cross.state.signature import differences
 from doit_cross.state.store import Store, file_name
 
-_writing = threading.Lock()
-"""One test may end on two kinds of device at once."""
+
+class _ThisRun:
+    """A session service with what all the stores of a run share."""
+
+    def __init__(self, session: Session) -> None:
+        self.writing = threading.Lock()
+        """One test may end on two kinds of device at once."""
+        self.old_failures: dict[tuple[str, str], list[TestRun]] = {}
+        """Each test's failures as they were before this run recorded anything of it."""
 
 
 def _kind(variant: str) -> str:
@@ -25,8 +33,9 @@ def forget_passes(store: Store, variant: str) -> None:
 class PassStore:
     """Reads and writes the runs of one variant's tests. The last run is stored apart, as it is usually enough."""
 
-    def __init__(self, store: Store, variant: str) -> None:
-        self._store, self._kind, self._earlier = store, _kind(variant), f"{_kind(variant)}/earlier.d"
+    def __init__(self, session: Session, variant: str) -> None:
+        self._this_run = session.service(_ThisRun)
+        self._store, self._kind, self._earlier = session.store, _kind(variant), f"{_kind(variant)}/earlier.d"
         self._saved_folders: set[str] = set()
         self._folder_changes: dict[tuple[str, str], list[str]] = {}
 
@@ -51,20 +60,23 @@ class PassStore:
 
     def record(self, name: str, run: TestRun) -> TestRun:
         """Store a run, and return it as stored: it has a doubt if another on the same inputs ended otherwise."""
-        with _writing:
+        with self._this_run.writing:
             old = [*self.newest_first(name)][::-1]
-            has_passed = any(each.doubt in (None, FLAKY) and each.has_inputs_of(run) for each in old)
-            if has_passed if run.failed else not run.doubt and has_failed(old, run):
+            self._this_run.old_failures.setdefault((self._kind, name), [each for each in old if each.failed])
+            if is_flaky(old, run):
                 run = replace(run, doubt=FLAKY, failed=True)
             self._write(name, with_run(old, run))
             return run
 
     def take_back(self, name: str, device: str, why: Reason) -> None:
-        """Take back what a test has just recorded, be it a pass or a failure, and keep its footprint."""
-        with _writing:
+        """Take back this run's verdict on a test, and keep its footprint. The failures of earlier runs stand."""
+        with self._this_run.writing:
             if run := self.latest_on(name, [device]):
-                others = [each for each in self.newest_first(name) if not each.has_command_of(run)]
-                self._write(name, [*others[::-1], replace(run, doubt=why, failed=False)])
+                runs = [*self.newest_first(name)][::-1]
+                others = [each for each in runs if not each.has_command_of(run)]
+                old = self._this_run.old_failures.get((self._kind, name), runs)
+                failures = [each for each in old if each.failed and each.has_command_of(run)]
+                self._write(name, [*others, *failures, replace(run, doubt=why, failed=False)])
 
     def _write(self, name: str, runs: list[TestRun]) -> None:
         *earlier, last = runs

@@ -56,7 +56,7 @@ class ResultCache:
         self.session, self.test_list = session, test_list
         self.context = BuildContext(session, test_list)
         self.collector = InputCollector(self.context)
-        self.passes = PassStore(session.store, test_list.build.name)
+        self.passes = PassStore(session, test_list.build.name)
         self._last = functools.cache(self.passes.last)
 
     def last_footprint(self, name: str) -> Footprint | None:

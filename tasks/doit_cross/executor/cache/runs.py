@@ -1,6 +1,6 @@
 """What is kept of one run of a test, and which of several runs stay valid beside each other."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -112,6 +112,13 @@ def with_run(runs: Iterable[TestRun], new: TestRun) -> list[TestRun]:
 
 def flaky_note(name: str) -> str:
     return f"{name} has both failed and passed on the same inputs, so it is not cached until they change"
+
+
+def is_flaky(runs: Collection[TestRun], new: TestRun) -> bool:
+    """Return whether one of the runs ended otherwise than the new one, on the same inputs."""
+    if new.failed:
+        return any(run.doubt in (None, FLAKY) and run.has_inputs_of(new) for run in runs)
+    return not new.doubt and has_failed(runs, new)
 
 
 def has_failed(runs: Iterable[TestRun], like: TestRun) -> bool:
