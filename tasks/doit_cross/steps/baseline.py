@@ -14,6 +14,7 @@ from msgspec.structs import asdict, replace
 
 from doit_cross.cmake.codemodel import CodeModel, require_codemodel
 from doit_cross.cmake.folder import BuildDirMarker, read_marker, write_marker
+from doit_cross.config.building import Cmake
 from doit_cross.config.layers import LOCAL_FILE, PROJECT_FILE
 from doit_cross.config.project import Project
 from doit_cross.config.resolved import Build, Suite
@@ -28,23 +29,15 @@ from doit_cross.system.processes import capture
 from doit_cross.system.version_control import HOOK_VARIABLES
 
 _OUR_FILES = (PROJECT_FILE, LOCAL_FILE, "dodo.py", "doit.cfg")
-_WITHOUT_HOOK_VARIABLES = Command(("env", *(word for name in HOOK_VARIABLES for word in ("-u", name))))
+WITHOUT_HOOK_VARIABLES = Command(("env", *(word for name in HOOK_VARIABLES for word in ("-u", name))))
 
 
 def build_baseline(context: StepContext, suite: Suite, revision: str) -> tuple[Suite, CodeModel]:
     """Build the suite's program at a revision. Return the suite as seen from our own root, so that data is shared."""
     build, options = suite.build, context.session.options
-    presets = [display_path(build.source / "CMakeUserPresets.json", build.root)] * is_within(build.source, build.root)
-    home = build.folder_for("baseline")
-    root = _checked_out(context, home, revision, [*_OUR_FILES, *presets])
+    root, cmake = check_out_baseline(context, [build], revision)
     store = Store(root / STATE_FOLDER, context.note, read_only=True)
-    machine = ThisMachine(root, store, context.session.digests)
-    cmake = Project(root).settings_for(build.variant, machine, options.defines, None, options.preset).cmake
     source, folder = Path(cmake.source), Path(cmake.build_dir)
-    is_shared = not is_within(source.resolve(), home.resolve())
-    if is_shared or folder == build.folder:
-        problem = f"the baseline would use {display_path(source if is_shared else folder, build.root)} too"
-        raise UsageError(problem, "write cmake.source and cmake.build_dir as relative paths inside the repository")
     flags = [
         *suite.flags,
         *(f"--with={feature}" for feature in build.variant.features),
@@ -52,7 +45,7 @@ def build_baseline(context: StepContext, suite: Suite, revision: str) -> tuple[S
     ]
     argv = (sys.executable, "-m", "doit", "build_single", *flags, f"--test_name={suite.program}")
     try:
-        context.execute(Command(argv, cwd=root), launcher=_WITHOUT_HOOK_VARIABLES)
+        context.execute(Command(argv, cwd=root), launcher=WITHOUT_HOOK_VARIABLES)
     except Failed:
         raise Unavailable(f"the baseline {revision} does not build", "see the log, or choose another") from None
     lead = _path_replacer(_counterparts(context, build, root, folder), [build.root, options.typed_in])
@@ -65,6 +58,30 @@ def build_baseline(context: StepContext, suite: Suite, revision: str) -> tuple[S
     return replace(suite, build=theirs, arguments=tuple(map(lead, suite.arguments))), require_codemodel(
         store, theirs.name
     )
+
+
+def check_out_baseline(context: StepContext, builds: Sequence[Build], revision: str) -> tuple[Path, Cmake]:
+    """Check a revision out for these builds. Return the project's root there, and the first build's `[cmake]`."""
+    home, options = builds[0].folder_for("baseline"), context.session.options
+    root = _checked_out(context, home, revision, lent_files(builds[0]))
+    machine = ThisMachine(root, Store(root / STATE_FOLDER, context.note, read_only=True), context.session.digests)
+    project = Project(root)
+    cmakes = [
+        project.settings_for(each.variant, machine, options.defines, None, options.preset).cmake for each in builds
+    ]
+    for build, cmake in zip(builds, cmakes, strict=True):
+        source, folder = Path(cmake.source), Path(cmake.build_dir)
+        is_shared = not is_within(source.resolve(), home.resolve())
+        if is_shared or build.folder in (folder, replace(build, root=root, folder=folder).folder_for("release")):
+            problem = f"the baseline would use {display_path(source if is_shared else folder, build.root)} too"
+            raise UsageError(problem, "write cmake.source and cmake.build_dir as relative paths inside the repository")
+    return root, cmakes[0]
+
+
+def lent_files(build: Build) -> list[str]:
+    """Return the files that are copied from the user's checkout, unless the revision has its own."""
+    presets = [display_path(build.source / "CMakeUserPresets.json", build.root)] * is_within(build.source, build.root)
+    return [*_OUR_FILES, *presets]
 
 
 def _counterparts(context: StepContext, build: Build, root: Path, folder: Path) -> dict[Path, Path]:
@@ -102,10 +119,7 @@ def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _checked_out(context: StepContext, home: Path, revision: str, lent: list[str]) -> Path:
-    """Check a revision out below `home`, and return the project's root there. The clone stays, to build faster.
-
-    The files in `lent` are copied from the user's checkout, unless the revision has its own.
-    """
+    """Check a revision out below `home`, and return the project's root there. The clone stays, to build faster."""
 
     def git(folder: Path, *args: str, may_fail: bool = False) -> str:
         done = capture(["git", *args], cwd=folder, env=dict.fromkeys(HOOK_VARIABLES))
