@@ -133,6 +133,7 @@ def report_step(result: StepResult, summary: Summary, session: Session) -> None:
     summary.findings += result.findings
     summary.unchecked += result.unchecked
     summary.packages += result.packages
+    summary.comparisons += result.comparisons
     summary.benchmarks += result.benchmarks
     session.console.step_ended(result)
 

@@ -18,7 +18,7 @@ _USES = (
     ("rerun retries repeat maxfail each_device", _TESTS, "verbs that test"),
     ("archive", {"pack", "test", "push"}, "pack_tests and verbs that test"),
     ("program", {"run", "debug"}, "exec, and verbs like it"),
-    ("baseline", {"plugin"}, "bench"),
+    ("baseline", {"plugin", "publish"}, "bench and verbs that pack"),
     ("install_prefix", {"plugin"}, "build_wheel"),
     ("packages", {"upload"}, "upload"),
     ("since print", {"check_need_ci"}, "check_need_ci"),

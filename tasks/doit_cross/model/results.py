@@ -30,6 +30,43 @@ class Package(Struct, frozen=True):
     sha256: str
 
 
+class Export(Struct, frozen=True):
+    """A symbol that a library gained or lost."""
+
+    symbol: str
+    """Its name, with `@` and its version if it has one."""
+    demangled: str
+    is_inline: bool = False
+    """True for a weak C++ symbol, such as an inline function or a template's instance."""
+
+
+class FileChange(Struct, frozen=True, kw_only=True):
+    """One file of a package, beside its counterpart in the baseline."""
+
+    file: str
+    """Its path below the top folder. For a file that is gone, that is the baseline's path."""
+    baseline_file: str = ""
+    size: int | None = None
+    """None if the file is gone."""
+    baseline_size: int | None = None
+    """None if the file is new."""
+    soname: str = ""
+    baseline_soname: str = ""
+    added: tuple[Export, ...] = ()
+    removed: tuple[Export, ...] = ()
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """One package, beside the one that `--baseline` gave."""
+
+    package: str
+    baseline: str
+    """The revision, or the name of the file."""
+    size: int
+    baseline_size: int
+    files: tuple[FileChange, ...]
+
+
 class Benchmark(Struct, frozen=True, kw_only=True):
     """The times of one benchmark on one device, and how they compare with a baseline's."""
 
@@ -91,6 +128,7 @@ class StepResult(Struct, kw_only=True):
     unchecked: list[Finding] = []
     """What the audit could not decide."""
     packages: list[Package] = []
+    comparisons: list[Comparison] = []
     benchmarks: list[Benchmark] = []
     all_shards: dict[str, list[str]] = {}
     """For the `run` step of a shard: its variant, with the tests that all the shards together must report."""
@@ -196,6 +234,7 @@ class Summary(Struct, kw_only=True):
     findings: list[Finding] = []
     unchecked: list[Finding] = []
     packages: list[Package] = []
+    comparisons: list[Comparison] = []
     benchmarks: list[Benchmark] = []
     errors: list[str] = []
     """What went wrong outside any step."""

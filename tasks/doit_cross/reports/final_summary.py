@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from doit_cross.model.results import FAILURES, Summary, TestResult
 from doit_cross.reports import totals
 from doit_cross.reports.benchmarks import benchmark_lines
+from doit_cross.reports.comparisons import comparison_lines
 from doit_cross.reports.text import counted, duration, one_line, size
 from doit_cross.state.signature import summarize
 
@@ -34,7 +35,9 @@ def final_summary(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "data", traffic
     for package in summary.packages:
         yield "package", f"{one_line(package.file)} ({size(package.size)})"
-    if summary.findings or summary.unchecked:
+    for comparison in summary.comparisons:
+        yield "baseline", "\n".join(comparison_lines(comparison))
+    if summary.findings or summary.unchecked or summary.comparisons:
         unchecked = f", {len(summary.unchecked)} unchecked" if summary.unchecked else ""
         yield "audit", counted(len(summary.findings), "finding") + unchecked
     if summary.benchmarks:

@@ -7,6 +7,7 @@ from pathlib import Path
 from doit_cross.model.results import FAILURES, WORST_FIRST, Benchmark, FailedAttempt, Finding, Summary, TestResult
 from doit_cross.reports import totals
 from doit_cross.reports.benchmarks import by_conditions, comparison, ratio_chart, time_of
+from doit_cross.reports.comparisons import comparison_html
 from doit_cross.reports.logs import Logged, excerpt, output_of
 from doit_cross.reports.markup import Html, joined, tag
 from doit_cross.reports.text import counted, duration, size
@@ -39,6 +40,7 @@ def html_report(summary: Summary, root: Path) -> str:
         _section("models", "Tests by model", *_by_model(summary.tests)),
         _section("runs", "Merged runs", _merged_runs(summary)),
         _section("benchmarks", "Benchmarks", *_benchmarks(summary.benchmarks)),
+        _section("baseline", "Changes since the baseline", *map(comparison_html, summary.comparisons)),
         _section("timeline", "Timeline", *_timeline(summary, logs)),
         _section("tests", "Tests", *_tests(summary.tests, logs)),
         _section("findings", "Audit findings", _findings(summary.findings)),

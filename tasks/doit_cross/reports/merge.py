@@ -33,6 +33,7 @@ def merge(runs: Mapping[str, Summary]) -> Summary:
         findings=_distinct(each.findings for each in parts),
         unchecked=_distinct(each.unchecked for each in parts),
         packages=_distinct(each.packages for each in parts),
+        comparisons=_distinct(each.comparisons for each in parts),
         benchmarks=[benchmark for each in parts for benchmark in each.benchmarks],
         errors=_distinct(each.errors for each in parts),
     )
