@@ -45,7 +45,7 @@ _POLL_SECONDS = 0.05
 class DeviceProgram:
     """The target of `--program` on one device. It works in the folder where the command was typed.
 
-    `build` and `codemodel` may be another revision's. `stack` releases the sandbox.
+    `build` and `codemodel` may be another revision's. `stack` releases the sandbox. `cwd` overrides the folder.
     """
 
     def __init__(
@@ -56,13 +56,14 @@ class DeviceProgram:
         codemodel: CodeModel,
         stack: contextlib.ExitStack,
         device: Device | None = None,
+        cwd: Path | None = None,
     ) -> None:
         test_list, self.name = TestList(build, codemodel, CTestListing()), suite.program
         if not (path := test_list.program(self.name)):
             programs = filter(test_list.program, codemodel.targets)
             raise UsageError(f"the target {self.name} is no program", did_you_mean(self.name, programs))
         typed_in = session.options.typed_in
-        cwd = typed_in if is_within(typed_in, session.root) else session.root
+        cwd = cwd or (typed_in if is_within(typed_in, session.root) else session.root)
         self._test = test_list.command(self.name, [path, *suite.arguments], str(cwd))
         self._session, self._stack = session, stack
         self._context = BuildContext(session, test_list)
@@ -71,16 +72,16 @@ class DeviceProgram:
         self._info = self.opened_device.info
         self.device = self._info.name
 
-    def run_live(self) -> ProcessExit:
-        """Run the program with our own streams and signals. What it writes on a phone or board comes back."""
+    def run_live(self, streams: Sequence[int] = (0, 1, 2)) -> ProcessExit:
+        """Run the program with these streams and our signals. What it writes on a phone or board comes back."""
         if self._info.sees_host_files:
             with self._in_place() as launch, passing_on_signals() as new_signals:
-                return _run_with_our_streams(launch, new_signals)
+                return _run_with_streams(launch, streams, new_signals)
         test = self._test
         launcher = DeviceLauncher(self._collector, test, self.opened_device, Meter(), self._stack, None)
-        env = {**os.environ, **test.env, **({"DOIT_CROSS_TERMINAL": "1"} if os.isatty(1) else {})}
+        env = {**os.environ, **test.env, **({"DOIT_CROSS_TERMINAL": "1"} if os.isatty(streams[1]) else {})}
         with passing_on_signals() as new_signals:
-            return launcher.run(replace(test, env=env), test.argv[0], Caller((0, 1, 2), new_signals), None)
+            return launcher.run(replace(test, env=env), test.argv[0], Caller(streams, new_signals), None)
 
     def run(self, cores: Sequence[int] = ()) -> Measurement:
         output, results = bytearray(), self._context.results_folder(self.name)
@@ -148,9 +149,10 @@ class DeviceProgram:
         return place, place.launch(collector.inputs_of(replace(self._test, data=()), self._info))
 
 
-def _run_with_our_streams(launch: Launch, new_signals: Callable[[], list[int]]) -> ProcessExit:
+def _run_with_streams(launch: Launch, streams: Sequence[int], new_signals: Callable[[], list[int]]) -> ProcessExit:
     env = {"PWD": launch.cwd, **launch.env}
-    with spawn(launch.argv, cwd=Path(launch.cwd), env=env, stdin=None, stdout=None, stderr=None) as child:
+    stdin, stdout, stderr = (None if own == number else own for number, own in enumerate(streams))
+    with spawn(launch.argv, cwd=Path(launch.cwd), env=env, stdin=stdin, stdout=stdout, stderr=stderr) as child:
         while child.returncode is None:
             for number in new_signals():
                 signal_group(child.pid, number)
