@@ -22,8 +22,8 @@ def shell(command, folder):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("page", ["tutorial", "dependencies"])
-def test_a_page_of_commands_goes_as_written(tmp_path, tmp_path_factory, monkeypatch, page):
+@pytest.mark.parametrize(("page", "fewest"), [("tutorial", 10), ("dependencies", 10), ("own-tasks", 4)])
+def test_a_page_of_commands_goes_as_written(tmp_path, tmp_path_factory, monkeypatch, page, fewest):
     need("cmake", "ninja", "gcc", "aarch64-linux-gnu-gcc", "qemu-aarch64")
     monkeypatch.setenv("CONAN_HOME", str(tmp_path_factory.mktemp("conan")))
     commands = 0
@@ -36,7 +36,7 @@ def test_a_page_of_commands_goes_as_written(tmp_path, tmp_path_factory, monkeypa
             output = shell(command, tmp_path)
             assert re.search(".*".join(map(re.escape, filter(None, parts))), output, re.DOTALL), f"{command}\n{output}"
             commands += 1
-    assert commands >= 10
+    assert commands >= fewest
 
 
 def test_the_readmes_commands_for_a_project_are_understood(tmp_path):

@@ -9,6 +9,7 @@ from support.cli import REPOSITORY
 SECTION = (REPOSITORY / "examples/tinynet/README.md").read_text().partition("## Everyday jobs")[2].partition("\n## ")[0]
 SHOWS = {
     "exec": "7 reads as 7",
+    "accuracy": "20 of 20 digits agree with the reference",
     "--repeat": "5 runs",
     "cortex": "on qemu:cortex-a53",
     "--preset": "ninja:armlinux.armv8.gcc@strict",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from doit.cmd_base import DoitCmdBase
+from doit.task import Task
 
 from doit_cross.config.project import Project
 from doit_cross.engine import backend
@@ -15,6 +16,8 @@ from doit_cross.engine.backend import Backend, content_checker
 from doit_cross.engine.command_line import ParsedArgs, as_typed, refuse_unknown, split
 from doit_cross.engine.finalize import silence_stdout
 from doit_cross.engine.flags import parse_options
+from doit_cross.engine.loader import DEFAULT_VERB
+from doit_cross.engine.run_variants import CommandLine, run_variants
 from doit_cross.engine.task_graph import TaskGraph
 from doit_cross.engine.tasks import StepDependency
 from doit_cross.model.errors import CrossError, UsageError
@@ -59,17 +62,29 @@ class CrossCommand(DoitCmdBase):
         """Load `dodo.py`, and split the arguments into tasks, our options and doit's options."""
         typed_in, known = Path.cwd(), self.cmdparser.options
         # A user's task may have options of its own, so the line is read again once the tasks are known.
-        parsed = split(args, known, {})
+        first = split(args, known, {})
+        run_variants.guess(CommandLine(first.flags, first.names or [DEFAULT_VERB], typed_in))
+        user_tasks = self._load(args, first)
+        parsed = split(args, known, user_tasks)
+        refuse_unknown(parsed, known)
+        params = self._params(parsed.doit_options)
+        params.update_defaults(self.loader.load_doit_config())
+        options = parse_options(parsed.flags, typed_in, parsed.arguments)
+        if run_variants.settle(
+            CommandLine(parsed.flags, parsed.names or params["default_tasks"], typed_in, user_tasks)
+        ):
+            os.chdir(typed_in)
+            self.loader.unload(run_variants.askers)
+            self._load(args, first)
+        return parsed, options, params
+
+    def _load(self, args: Sequence[str], parsed: ParsedArgs) -> dict[str, Task]:
+        """Load `dodo.py`, and return its tasks by name."""
         of_loader = {option["name"] for option in self.loader.cmd_options}
         self.loader.setup(self._params([each for each in parsed.doit_options if each[0] in of_loader]))
         taken = {arg for _, typed in parsed.doit_options for arg in typed}
         theirs = [arg for arg in args if arg in parsed.unknown or not (arg.startswith("-") or arg in taken)]
-        user_tasks = self.loader.user_tasks(self, theirs)
-        parsed = split(args, known, {task.name: task for task in user_tasks})
-        refuse_unknown(parsed, known)
-        params = self._params(parsed.doit_options)
-        params.update_defaults(self.loader.load_doit_config())
-        return parsed, parse_options(parsed.flags, typed_in, parsed.arguments), params
+        return {task.name: task for task in self.loader.user_tasks(self, theirs)}
 
     @contextlib.contextmanager
     def open_session(

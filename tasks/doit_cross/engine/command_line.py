@@ -64,7 +64,7 @@ def split(args: Sequence[str], doit_options: Iterable[CmdOption], user_tasks: Ma
         spelling = arg.partition("=")[0] if arg.startswith("--") else arg[:2]
         ours = spelling[2:].replace("-", "_") if arg.startswith("--") else ""
         if arg == "--":
-            if parsed.calls and not task:  # before any verb, or after a user's task, doit lets it mean nothing
+            if _begins_arguments(parsed, task, left, user_tasks):
                 parsed.arguments = list(left)
                 break
         elif is_variable(arg):
@@ -84,6 +84,13 @@ def split(args: Sequence[str], doit_options: Iterable[CmdOption], user_tasks: Ma
             parsed.calls.append(TaskCall(arg, []))
             task = user_tasks.get(arg)
     return parsed
+
+
+def _begins_arguments(parsed: ParsedArgs, task: Task | None, left: Iterable[str], users: Mapping[str, Task]) -> bool:
+    """Return whether a `--` begins our arguments. Before any verb, or among a user's tasks, it is doit's."""
+    if not parsed.calls or (task and task.pos_arg):
+        return False
+    return not all(name in users for name in (*parsed.names, *left))
 
 
 def refuse_unknown(parsed: ParsedArgs, doit_options: Iterable[CmdOption]) -> None:

@@ -1,16 +1,20 @@
 """Runs the task graph, or shows it in a dry run."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from doit.control import TaskControl
 from doit.dependency import Dependency
-from doit.task import Stream
+from doit.exceptions import BaseFail
+from doit.task import Stream, Task
 from msgspec.structs import replace
 
 from doit_cross.engine import queries
 from doit_cross.engine.command_line import ParsedArgs
 from doit_cross.engine.finalize import Finalizer
 from doit_cross.engine.flags import flag_name
+from doit_cross.engine.on_device import device_actions
 from doit_cross.engine.reporter import Reporter, planned, report_step
 from doit_cross.engine.runners import make_runner
 from doit_cross.engine.task_graph import TaskGraph
@@ -45,6 +49,9 @@ class Execution:
     def run(self, parsed: ParsedArgs, params: Any, records: Dependency, users_reporter: Any) -> None:
         """Run the selected tasks, within the shortest time limit of their jobs."""
         graph, session = self._graph, self._session
+        turns = graph.turns()
+        for name, first in turns.items():
+            graph.tasks[name].task_dep += first
         control = self._control(parsed, single=params["single"])
         flags = [
             flag_name(name) + (f"={value}" if value else "") for name, value in parsed.flags if name in _REPEATED_FLAGS
@@ -54,6 +61,8 @@ class Execution:
         stream = Stream(params["verbosity"], params["force_verbosity"])
         arguments = (records, reporter, params["continue"], params["always"], stream)
         runner = make_runner(params["num_process"], params["par_type"], *arguments)
+        runner.turns = turns
+        runner.with_device = functools.partial(self._with_device, 2 if users_reporter else 1)
         self._begin()
         jobs = {
             name: job for name, job in self._planner.project.settings.jobs.items() if name in graph.plan.final_steps
@@ -67,6 +76,12 @@ class Execution:
             raise Unavailable(ALL_SKIPPED, "select one that can run here")
         queries.show(topics & {"binaries"}, graph.plan, session)
 
+    def _with_device(self, stdout: int, task: Task, execute: Callable[[Task], BaseFail | None]) -> BaseFail | None:
+        from doit_cross.engine.device_tasks import DeviceTasks
+
+        tasks = DeviceTasks(self._graph, self._planner, self._session, self._finalizer.summary, stdout)
+        return tasks.execute(task, execute)
+
     def _begin(self) -> None:
         self._finalizer.shows_final_summary = True
         for name, reason in self._graph.plan.unsupported.items():
@@ -78,9 +93,10 @@ class Execution:
         control.process([arg for name in self._graph.selected for arg in (name, *arguments.get(name, ()))])
         for name in control.selected_tasks if single else ():
             task = control.tasks[name]
-            if isinstance(task, StepTask | VerbTask):
+            own = [control.tasks[each] for each in (task.task_dep if task.has_subtask else [name])]
+            if isinstance(task, StepTask | VerbTask) or any(map(device_actions, own)):
                 problem = f"--single would let {name} pass on stale files"
                 raise UsageError(problem, "leave it out: fresh steps cost nothing")
-            for each in task.task_dep if task.has_subtask else [name]:
-                control.tasks[each].task_dep = []
+            for each in own:
+                each.task_dep = []
         return control

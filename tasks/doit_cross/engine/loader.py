@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -28,6 +28,7 @@ class Loader(DodoTaskLoader):
     """The doit task loader that `doit.cfg` names. It loads `dodo.py`, and adds our tasks and defaults."""
 
     is_in_use: ClassVar[bool] = False
+    namespace: Any
 
     def __init__(self) -> None:
         restart_in_utf8()
@@ -61,6 +62,12 @@ class Loader(DodoTaskLoader):
             finally:
                 sys.dont_write_bytecode = not writes_bytecode
 
+    def unload(self, modules: Iterable[str]) -> None:
+        """Forget `dodo.py` and these modules that it imported, so that `setup` loads them again."""
+        for name in {self.namespace["__name__"], *modules} - {"__main__"}:
+            sys.modules.pop(name, None)
+        self.namespace = self._user_tasks = None
+
     def load_doit_config(self) -> dict[str, Any]:
         configured = {key for section in ("GLOBAL", "run") for key in self.config.get(section, ())}
         defaults = {key: value for key, value in _DEFAULTS.items() if key not in configured}
@@ -92,7 +99,10 @@ def _users_code(load: Callable[[], T]) -> T:
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         frame = [frames[-1], *(each for each in frames if os.path.dirname(each.filename) == os.getcwd())][-1]
-        raise InvalidDodoFile(f"{frame.filename}, line {frame.lineno}: {type(error).__name__}: {error}") from None
+        if isinstance(error, CrossError) and not any(each.name == "on_device" for each in frames):
+            raise  # about the configuration, which `variants` has read
+        kind = "" if isinstance(error, CrossError) else f"{type(error).__name__}: "
+        raise InvalidDodoFile(f"{frame.filename}, line {frame.lineno}: {kind}{error}") from None
 
 
 def check_loaded(dodo_file: str) -> None:

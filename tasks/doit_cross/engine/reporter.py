@@ -10,6 +10,7 @@ from doit.action import CmdAction
 from doit.exceptions import BaseFail, TaskFailed, UnmetDependency
 from doit.task import Task
 
+from doit_cross.engine.on_device import ExplainedFailure, OnDevice
 from doit_cross.engine.task_graph import TaskGraph
 from doit_cross.engine.tasks import StepTask, explain, mark_failed
 from doit_cross.model.errors import CrossError, UsageError
@@ -120,6 +121,8 @@ class Reporter:
         if fail:
             result.status, result.error = "failed", _failure_summary(fail)
             result.exit_code = 1 if isinstance(fail, TaskFailed) else 2
+            if isinstance(fail, ExplainedFailure):
+                result.exit_code, result.repeat = fail.exit_code, fail.repeat
             if output := "".join(text for action in task.actions for text in (action.out, action.err) if text):
                 log = StepContext(self._session, task.name).log
                 write_atomically(log, redact(output).encode(errors="replace"))
@@ -153,7 +156,8 @@ def planned(task: Task) -> StepResult:
 
 
 def user_commands(task: Task) -> list[list[str]]:
-    commands = (action._action for action in task.actions if isinstance(action, CmdAction))
+    actions = (action for action in task.actions if isinstance(action, CmdAction | OnDevice))
+    commands = (list(action.argv) if isinstance(action, OnDevice) else action._action for action in actions)
     lists = (["sh", "-c", each] if isinstance(each, str) else each for each in commands if isinstance(each, str | list))
     return [[redact(str(arg)) for arg in argv] for argv in lists]
 

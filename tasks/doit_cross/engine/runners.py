@@ -6,11 +6,13 @@ import os
 import pickle
 import queue
 import threading
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from doit.exceptions import BaseFail, UnmetDependency
 from doit.runner import JobHold, MRunner, MThreadRunner, Runner
 
+from doit_cross.engine.on_device import acting, device_actions
 from doit_cross.engine.tasks import StepTask
 from doit_cross.model.errors import Unavailable, UsageError, did_you_mean
 from doit_cross.system.processes import cancelled
@@ -21,7 +23,16 @@ _WAKE_SECONDS = 0.2
 class SerialRunner(Runner):
     """A doit runner that runs one task at a time, and starts none after the run is cancelled."""
 
+    turns: Mapping[str, Sequence[str]] = {}
+    """For a task, those of its `task_dep` that it only lets go first."""
+    with_device: Callable[[Any, Callable[[Any], BaseFail | None]], BaseFail | None]
+    """The function that runs a task with `on_device` actions."""
+
     def select_task(self, node: Any, tasks_dict: Any) -> bool:
+        if first := self.turns.get(node.task.name):
+            node.task.task_dep = [name for name in node.task.task_dep if name not in first]
+            node.bad_deps = [each for each in node.bad_deps if each.task.name not in first]
+            node.ignored_deps = [each for each in node.ignored_deps if each.task.name not in first]
         if cancelled.is_set():
             self._handle_task_error(node, UnmetDependency(""))
             return False
@@ -30,6 +41,14 @@ class SerialRunner(Runner):
         if node.task.actions:
             self.dep_manager.task_starts(node.task)
         return True
+
+    def execute_task(self, task: Any) -> BaseFail | None:
+        execute = super().execute_task
+        acting.task = task.name
+        try:
+            return self.with_device(task, execute) if device_actions(task) else execute(task)
+        finally:
+            acting.task = ""
 
     def _handle_task_error(self, node: Any, base_fail: BaseFail) -> None:
         if not isinstance(base_fail, UnmetDependency):
@@ -83,7 +102,7 @@ class _CloudQueue:
 
 
 class ProcessRunner(SerialRunner, MRunner):
-    """A doit runner that forks workers. Steps that share the test executor run in threads of this process instead."""
+    """A doit runner that forks workers. Tasks that need the devices run in threads of this process instead."""
 
     Queue = _CloudQueue
 
@@ -99,14 +118,18 @@ class ProcessRunner(SerialRunner, MRunner):
     def get_next_job(self, completed: Any) -> Any:
         job = super().get_next_job(completed)
         task = self.tasks.get(getattr(job, "name", ""))
-        if isinstance(task, StepTask) and task.step.in_main_process:
+        if task and (task.step.in_main_process if isinstance(task, StepTask) else device_actions(task)):
             threading.Thread(target=self._execute_here, args=(task,), daemon=True).start()
             return JobHold()
         return job
 
-    def _execute_here(self, task: StepTask) -> None:
-        failure = self.execute_task(task)
-        self._results.put({"name": task.name, "failure": failure, "task": {}, "out": [], "err": []})
+    def _execute_here(self, task: Any) -> None:
+        try:
+            failure = self.execute_task(task)
+        except (SystemExit, Exception) as error:  # as a worker reports it
+            self._results.put({"exit": type(error), "exception": str(error)})
+        else:
+            self._results.put({"name": task.name, "failure": failure, "task": {}, "out": [], "err": []})
 
     def _run_start_processes(self, job_q: _CloudQueue, result_q: _CloudQueue) -> list[multiprocessing.Process]:
         """Fork every worker before any thread starts."""
@@ -136,8 +159,8 @@ class ProcessRunner(SerialRunner, MRunner):
         self.execute_task_subprocess(job_q, result_q, type(self.reporter))
 
 
-def make_runner(workers: int, kind: str, *arguments: Any) -> Runner:
-    parallel = {"thread": ThreadRunner, "process": ProcessRunner}
+def make_runner(workers: int, kind: str, *arguments: Any) -> SerialRunner:
+    parallel: dict[str, type[SerialRunner]] = {"thread": ThreadRunner, "process": ProcessRunner}
     if kind not in parallel:
         raise UsageError(f"-P cannot be {kind}", did_you_mean(kind, parallel))
     if workers < 0:

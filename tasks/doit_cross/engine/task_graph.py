@@ -10,11 +10,14 @@ from doit.task import Task
 
 from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.project import Project
+from doit_cross.engine.on_device import OnDevice, device_actions
+from doit_cross.engine.run_variants import run_variants
 from doit_cross.engine.step_index import StepIndex
 from doit_cross.engine.tasks import StepTask, VerbTask, unplanned_task
 from doit_cross.model.errors import UsageError, did_you_mean
 from doit_cross.model.options import Options
-from doit_cross.plan.planner import Planner
+from doit_cross.plan.planner import Plan, Planner
+from doit_cross.plan.requests import Request
 from doit_cross.plan.verbs import CHECKS, QUERIES, help_lines
 from doit_cross.reports.console import open_console
 from doit_cross.state.session import Session
@@ -53,7 +56,8 @@ class TaskGraph:
         self.selected = list(dict.fromkeys(each for names_meant in self.expansions.values() for each in names_meant))
         for name in self.selected:
             self._visit(name)
-        self.plan = planner.plan(self._to_plan, lenient=lenient)
+        self._names = names
+        self.plan = self._plan()
         self.tasks = self._tasks(session)
         self._order_around_users_tasks()
 
@@ -89,6 +93,26 @@ class TaskGraph:
             visit(name, ())
         return [name for name in order if self.tasks[name].actions or self.tasks[name].loader]
 
+    def request_of(self, task: str, action: OnDevice) -> Request:
+        of_run = self._planner.requests_of_run(self._names, self._users)
+        return self._planner.program_request(task, action.variant, action.argv[0], of_run)
+
+    def turns(self) -> dict[str, list[str]]:
+        """Return what each task with a program lets go first, so that it runs alone. It does not depend on those."""
+        if not self.plan.programs:
+            return {}
+        certain = list(self.selected)
+        for name in certain:  # the list grows; it leaves out `setup` tasks, which may not run at all
+            certain += (each for each in self.tasks[name].task_dep if each not in certain) if name in self.tasks else ()
+        order = [name for name in self.needed() if name in certain]
+        steps = {name: self.needed([name]) for name in order if isinstance(self.tasks[name], StepTask)}
+        turns: dict[str, list[str]] = {}
+        for name in (name for name in order if device_actions(self.tasks[name])):
+            own = self.needed([name])
+            others = [*(step for step, its in steps.items() if name not in its), *turns]
+            turns[name] = [each for each in others if each not in own]
+        return turns
+
     def check_test_lists(self) -> None:
         """Refuse an empty list of tests before anything is built, unless a task may be about to fill it."""
         selection = self._session.options.selection
@@ -99,6 +123,22 @@ class TaskGraph:
             path = resolve(self._planner.project.root, name)
             if path.is_file() and not read_list(path) and not self._is_generated(path):
                 raise UsageError(f"{name} names no test", "write one name a line")
+
+    def _plan(self) -> Plan:
+        """Plan the verbs that were reached, and have users' tasks wait for the builds of their programs."""
+        users = [task for name, task in self._users.items() if name in self._visited]
+        programs = [(task, self.request_of(task.name, action)) for task in users for action in device_actions(task)]
+        plan = self._planner.plan(self._to_plan, programs=[request for _, request in programs], lenient=self._lenient)
+        for task, request in programs:
+            if (suite := plan.programs.get(request)) and f"ninja:{suite.build.name}" not in task.task_dep:
+                task.task_dep.append(f"ninja:{suite.build.name}")
+        if users and not self._lenient:
+            for variant, reason in run_variants.skipped().items():
+                if not any(name.endswith(f":{variant}") for name in plan.unsupported):
+                    plan.unsupported[f"tasks:{variant}"] = f"unsupported: {reason}"
+        if self._session.options.arguments and users and not plan.requests:
+            raise UsageError("no verb here takes arguments after --", "they are for tests, exec and bench")
+        return plan
 
     def _is_generated(self, path: Path) -> bool:
         if self._maker_of(display_path(path, self._session.root)):

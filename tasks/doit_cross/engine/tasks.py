@@ -12,6 +12,7 @@ from doit.exceptions import BaseFail, TaskError, TaskFailed
 from doit.task import Task
 
 from doit_cross.engine.backend import Backend
+from doit_cross.engine.on_device import device_actions
 from doit_cross.engine.user_inputs import FileState, edited_by_others, file_states
 from doit_cross.model.errors import CrossError, Unavailable, UsageError, explained
 from doit_cross.model.results import StepResult
@@ -192,9 +193,12 @@ class StepDependency(Dependency):
     def get_status(self, task: Task, tasks_dict: dict[str, Task], get_log: bool = False) -> DependencyStatus:
         if isinstance(task, VerbTask):
             task.result = fingerprint({name: str(self.get_result(name)) for name in task.task_dep})
-        if not isinstance(task, StepTask):
-            return super().get_status(task, tasks_dict, get_log)
-        return status_of(task.check(self.get_values(task.name)))
+        if isinstance(task, StepTask):
+            return status_of(task.check(self.get_values(task.name)))
+        status = super().get_status(task, tasks_dict, get_log)
+        if status.status != "error" and any(action in task.actions for action in device_actions(task)):
+            return status_of(["it runs a program, which is never cached"])  # nothing records what that reads
+        return status
 
 
 def status_of(reasons: Sequence[str]) -> DependencyStatus:

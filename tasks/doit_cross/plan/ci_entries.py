@@ -57,11 +57,12 @@ def _stages(planner: Planner, names: Iterable[str]) -> dict[str, int]:
 def _entries_of(planner: Planner, name: str) -> Iterator[MatrixEntry]:
     job = planner.project.settings.jobs.get(name)
     requests, _ = planner.requests.of(name)
-    building = [request for request in requests if request.verb.goal not in ("upload", "style")]
+    building = [request for request in requests if request.verb.has_variants]
     # A package may span variants, and an upload must wait for every test, so such a job stays whole.
     if not building or any(request.verb.goal in ("package", "upload") for request in requests):
         yield MatrixEntry(name, "", (), 1)
         return
+    building += planner.requests.of_tasks_in(name)
     for variant in dict.fromkeys(variant for request in building for variant in request.variants):
         if isinstance(planner.builds.of(variant), Unsupported):
             continue

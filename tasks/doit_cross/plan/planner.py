@@ -2,10 +2,11 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from doit_cross.api import Plugin, Unsupported
 from doit_cross.config.plugins import gives_way, installed_plugins
@@ -20,7 +21,7 @@ from doit_cross.plan.pipeline import EXTRACT, PACK, PACKAGING, Pipeline
 from doit_cross.plan.requests import Request, Requests
 from doit_cross.plan.sources import Sources, prepared_paths
 from doit_cross.plan.variants import parse_variant
-from doit_cross.plan.verbs import STAGES, Goal, known_verbs
+from doit_cross.plan.verbs import CHECKS, QUERIES, STAGES, Goal, known_verbs
 from doit_cross.state.machine import ThisMachine
 from doit_cross.steps.base import Step
 from doit_cross.steps.conditional import ConditionalStep
@@ -43,6 +44,8 @@ class Plan(Struct, kw_only=True):
     builds: list[Build] = []
     suites: list[Suite] = []
     requests: list[Request] = []
+    programs: dict[Request, Suite] = {}
+    """The programs that users' tasks run. The plan only builds them."""
     has_packages: bool = False
     problems: list[CrossError] = []
     """The errors that a lenient plan recorded instead of raising."""
@@ -70,8 +73,40 @@ class Planner:
     def lacks_program(self, verb: str) -> bool:
         return any(request.verb.goal == "run" and not request.program for request in self.requests.of(verb)[0])
 
-    def plan(self, names: Iterable[str], *, lenient: bool = False) -> Plan:
-        """Plan verbs, jobs and STAGE:VARIANT steps. A lenient plan records errors and continues."""
+    def requests_of_run(self, names: Iterable[str], user_tasks: Collection[str]) -> list[Request]:
+        """Return the requests by which a command line chooses variants. Those of users' tasks come first."""
+        of_tasks: list[Request] = []
+        of_verbs: list[Request] = []
+        names_a_task = False
+        for name in names:
+            if ":" in name and (variant := parse_variant(name.rpartition(":")[2], self.project.features())):
+                of_tasks.append(replace(self.requests.of_task(name), variants=(variant,)))
+            elif name not in user_tasks and (name in self.verbs or name in self.project.settings.jobs):
+                of_tasks += self.requests.of_tasks_in(name)
+                of_verbs += (request for request in self.requests.of(name)[0] if request.verb.has_variants)
+            elif name in user_tasks or name not in CHECKS | QUERIES:
+                names_a_task = True
+        options = self.options
+        has_flags = options.arm_os or options.arm_abi or options.arm_lang or options.devices
+        # A task follows the verbs beside it, unless those are for this host alone and so leave the flags unused.
+        follows_verbs = any(request.verb.system != "host" or not has_flags for request in of_verbs)
+        if not (of_tasks or of_verbs) or (names_a_task and not follows_verbs):
+            of_tasks.append(self.requests.of_task(""))
+        return [*of_tasks, *of_verbs]
+
+    def program_request(self, task: str, variant: Variant, program: str, of_run: Sequence[Request]) -> Request:
+        """Return the request to build a task's program. It gets the devices that the run gives this variant."""
+        fitting = [request for request in of_run if variant in request.variants]
+        own = [request for request in fitting if request.name in (task, task.partition(":")[0])]
+        if len({request.devices for request in own}) > 1:
+            raise UsageError(f"{task} is asked for on several devices, but runs only once", "run them one by one")
+        request = own[0] if own else self.requests.of_task(task)
+        if not own and (fitting or variant.is_host):
+            request = replace(request, devices=fitting[0].devices if fitting else ("local",))
+        return replace(request, name=task, variants=(variant,), program=program)
+
+    def plan(self, names: Iterable[str], *, programs: Iterable[Request] = (), lenient: bool = False) -> Plan:
+        """Plan verbs, jobs, STAGE:VARIANT steps and tasks' programs. A lenient plan records errors and continues."""
         asked: dict[str, tuple[list[Request], list[str]]] = {}
         for verb in names:
             stage = self._stage_request(verb)
@@ -80,6 +115,8 @@ class Planner:
         builder = _PlanBuilder(self, lenient, None if packs else self.options.archive)
         for verb, (requests, other_tasks) in asked.items():
             builder.ask(verb, requests, other_tasks)
+        for request in programs:
+            builder.ask_program(request)
         return builder.finish()
 
     def _stage_request(self, verb: str) -> Request | None:
@@ -107,6 +144,7 @@ class _PlanBuilder:
         self._pipelines: dict[Variant, Pipeline] = {}
         self._asked: dict[str, list[Request]] = {}
         self._packages: dict[str, list[str]] = {}
+        self._programs: list[Request] = []
 
     def ask(self, verb: str, requests: Sequence[Request], other_tasks: Sequence[str]) -> None:
         self._asked[verb], self._plan.final_steps[verb] = list(requests), list(other_tasks)
@@ -117,12 +155,18 @@ class _PlanBuilder:
             if gives_way(feature) and not self._planner.project.is_plugin(feature):
                 problem = f"{request.name} needs the plugin {feature}, which your feature of that name hides"
                 self._refuse(UsageError(problem, f"give features.{feature} another name"))
-        building = [request for request in requests if request.verb.goal not in ("upload", "style")]
+        building = [request for request in requests if request.verb.has_variants]
         refusals = [self._join(request, variant) for request in building for variant in request.variants]
-        if building and not refusals:
+        of_tasks = self._planner.requests.of_tasks_in(verb)
+        if building and not refusals and not any(request.variants for request in of_tasks):
             self._refuse(UsageError(f"the flags leave {verb} no variant", f"see its variants: doit {verb} --dry-run"))
-        elif building and all(refusals):
+        elif refusals and all(refusals):
             self._refuse(UsageError("; ".join(dict.fromkeys(refusals))))
+
+    def ask_program(self, request: Request) -> None:
+        self._programs.append(request)
+        if refusal := self._join(request, request.variants[0]):
+            self._refuse(UsageError(refusal, f"give {request.name} one of doit_cross.variants()"))
 
     def finish(self) -> Plan:
         plan, planner = self._plan, self._planner
@@ -136,7 +180,7 @@ class _PlanBuilder:
         elif self._requests("upload") and not self._requests("publish", "package"):
             self.ask("publish", *planner.requests.of("publish"))
         takes_arguments = self._requests("test", "push", "run", "publish")
-        if planner.options.arguments and self._asked and not takes_arguments:
+        if planner.options.arguments and (self._asked or self._programs) and not takes_arguments:
             self._refuse(UsageError("no verb here takes arguments after --", "they are for tests, exec and bench"))
         self._check_archive()
         self._add_pipelines()
@@ -159,6 +203,9 @@ class _PlanBuilder:
         plan.requests = [request for asked in self._asked.values() for request in asked]
         plan.builds = [pipeline.build for pipeline in self._pipelines.values()]
         plan.suites = [suite for pipeline in self._pipelines.values() for suite in pipeline.suites]
+        for request in self._programs:
+            if pipeline := self._pipelines.get(request.variants[0]):
+                plan.programs[request] = pipeline.suite(request)
         return plan
 
     def _refuse(self, error: CrossError) -> None:
@@ -215,7 +262,7 @@ class _PlanBuilder:
         if self._requests("pack") and not self._planner.options.archive:
             self._refuse(UsageError("pack_tests needs to be told what to write", "add --archive=FILE"))
         tests = self._requests("push", "test") if self._built else []
-        building = self._requests("fetch", "generate", "configure", "build", "run", *PACKAGING)
+        building = self._requests("fetch", "generate", "configure", "build", "run", *PACKAGING) + self._programs
         if tests and building:
             problem = f"with --archive, {tests[0].name} builds nothing, so it cannot go with {building[0].name}"
             raise UsageError(problem, "run them one by one")

@@ -11,7 +11,7 @@ from doit_cross.model.errors import UsageError
 from doit_cross.model.options import Options, Selection
 from doit_cross.model.variant import Variant
 from doit_cross.plan.variants import AXES, axis_values, matrix
-from doit_cross.plan.verbs import VerbSpec
+from doit_cross.plan.verbs import BUILT_IN, VerbSpec
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -47,6 +47,17 @@ class Requests:
         requests = [self._request(name, choices, picking) for name, choices in verbs]
         return requests, [name for name, _ in calls if name not in self._verbs]
 
+    def of_task(self, name: str, choices: VerbChoices | None = None) -> Request:
+        """Return the request of a user's task, which takes its variants and devices as `exec` does."""
+        return replace(self._request("exec", choices or VerbChoices(), set(), BUILT_IN["exec"]), name=name, program="")
+
+    def of_tasks_in(self, called: str) -> list[Request]:
+        """Return the requests of the users' tasks to which a job gives a step with choices of their own."""
+        calls = list(self._calls(called, VerbChoices(), ()))
+        of_verbs = [choices for name, choices in calls if name in self._verbs and self._verbs[name].has_variants]
+        tasks = ((name, choices) for name, choices in calls if name not in self._verbs)
+        return [self.of_task(name, choices) for name, choices in tasks if choices not in (VerbChoices(), *of_verbs)]
+
     def for_variant(self, name: str, variant: Variant) -> Request:
         """Return the request that a verb would make for this variant alone."""
         return replace(self._request(name, VerbChoices(), set()), variants=(variant,))
@@ -64,8 +75,8 @@ class Requests:
                 for verb in step.verbs:
                     yield from self._calls(verb, _merge_choices(choices, step), (*within, called))
 
-    def _request(self, name: str, of_job: VerbChoices, picking: set[str]) -> Request:
-        verb, options = self._verbs[name], self._options
+    def _request(self, name: str, of_job: VerbChoices, picking: set[str], verb: VerbSpec | None = None) -> Request:
+        verb, options = verb or self._verbs[name], self._options
         choices = _merge_choices(of_job, self._settings.verbs.get(name, VerbChoices()))
         if verb.tries_package:
             choices = _merge_choices(choices, self._settings.verbs.get("publish", VerbChoices()))

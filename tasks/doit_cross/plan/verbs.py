@@ -26,6 +26,10 @@ class VerbSpec(Struct, frozen=True):
     only_named: bool = False
     tries_package: bool = False
 
+    @property
+    def has_variants(self) -> bool:
+        return self.goal not in ("upload", "style")
+
 
 BUILT_IN = {
     "fetch": VerbSpec("fetch", "get third-party sources, models and SDKs"),
