@@ -16,6 +16,8 @@ PARTS = {
     "loop": edit_loop.four_ways,
     "pool": edit_loop.two_devices,
     "short": short_tests.empty_tests,
+    "scripts": short_tests.script_tests,
+    "protection": short_tests.branch_protection,
     "library": short_tests.library_edit,
     "cold": short_tests.cold_build,
     "files": limits.small_files,
@@ -49,7 +51,7 @@ def main() -> None:
         parts["project"] = functools.partial(real_projects.given_project, source=source, edited=edited)
     for name, part in parts.items():
         with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, AdbServer(Path(folder, "adb")) as server:
-            os.environ.update(server.env)
+            os.environ.update(server.env, DOIT_CROSS_CACHE=f"{folder}/cache")
             print(f"\n{name}\n", flush=True)
             with Bench(Path(folder), server, arguments.repeats) as bench:
                 print(part(bench), flush=True)

@@ -1,6 +1,7 @@
 """From an edit to a verdict on a device: three scripts, and doit-cross."""
 
 import functools
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -30,8 +31,13 @@ class Way:
             shutil.rmtree(self.root / folder, ignore_errors=True)
         wipe(self.phone)
 
+    def start_afresh(self) -> None:
+        self.go_cold()
+        shutil.rmtree(os.environ["DOIT_CROSS_CACHE"], ignore_errors=True)
+
 
 SCENARIOS: dict[str, tuple[Callable[[Way], object], tuple[str, ...]]] = {
+    "first run ever: cold, and an empty user cache": (Way.start_afresh, ()),
     "cold: no build folder, empty device": (Way.go_cold, ()),
     "no change": (lambda way: None, ()),
     "one test edited": (lambda way: projects.edit_one_test(way.root), ()),

@@ -78,15 +78,37 @@ def empty_tests(root: Path, tests: int) -> Path:
     return write(root, sources | {"CMakeLists.txt": "\n".join(lists)})
 
 
+def script_tests(root: Path, tests: int) -> Path:
+    """Scripts that start one program, and compare what it prints with a file."""
+    command = "sh ${CMAKE_SOURCE_DIR}/check.sh %d ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:greet>"
+    runs = (f"add_test(NAME test_{number} COMMAND {command % number})" for number in range(tests))
+    files = {
+        "greet.c": '#include <stdio.h>\nint main(void) { return puts("hello") < 0; }\n',
+        "expected.txt": "hello\n",
+        "check.sh": 'out=$1.txt; shift; "$@" >"$out" && cmp "$out" "$(dirname "$0")/expected.txt"\n',
+    }
+    return write(root, files | {"CMakeLists.txt": "\n".join([_HEAD, _program("greet"), *runs])})
+
+
+def protected_calls(root: Path) -> Path:
+    """One test of ten million calls, each of which signs and checks its return address."""
+    source = """int leaf(int number) { return number + 1; }
+int inner(int number) { return leaf(number); }
+int main(void) { int sum = 0; while (sum < 10000000) sum = inner(sum); return 0; }
+"""
+    lists = [_HEAD, "add_compile_options(-mbranch-protection=standard)", _program("calls"), _test("calls")]
+    return write(root, {"calls.c": source, "CMakeLists.txt": "\n".join(lists)})
+
+
 def static_library(root: Path) -> Path:
-    """Tests of 3 MB and 0.2 s each. Their code is real: all of libstdc++, behind a function of ours that grows."""
+    """Tests of 2.3 MB that end at once. Their code is real: all of libstdc++, behind a function of ours that grows."""
     files = {"engine.c": ""}
     lists = [_HEAD, "add_library(engine STATIC engine.c)"]
     for number in range(TESTS):
         name = f"test_{number:02}"
         own = " ".join(f"sum += count * {number + step};" for step in range(number))
-        body = f"volatile int sum = engine(count); {own} usleep(200000); return 0;"
-        files[f"{name}.c"] = f"#include <unistd.h>\nint engine(int);\nint main(int count, char** words) {{ {body} }}\n"
+        body = f"volatile int sum = engine(count); {own} return 0;"
+        files[f"{name}.c"] = f"int engine(int);\nint main(int count, char** words) {{ {body} }}\n"
         libraries = "engine -static -s -Wl,--whole-archive -lstdc++ -Wl,--no-whole-archive -lm"
         lists += [_program(name), f"target_link_libraries({name} {libraries})", _test(name)]
     return write(root, files | {"CMakeLists.txt": "\n".join(lists)})

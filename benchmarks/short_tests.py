@@ -4,6 +4,7 @@ import functools
 import os
 import random
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import projects
@@ -24,22 +25,36 @@ def _tuned(root: Path, phone) -> Sample:
     return timed(["env", f"ANDROID_SERIAL={phone.serial}", "sh", script, *projects.CROSS], root, [phone])
 
 
-def empty_tests(bench: Bench) -> str:
-    theirs, ours = (projects.empty_tests(bench.folder / name, 300) for name in ("theirs", "ours"))
-    phones = bench.phone(), bench.phone()
+def _against_ctest(bench: Bench, title: str, make: Callable[[Path], Path]) -> list[object]:
+    theirs, ours = (make(bench.folder / name) for name in ("theirs", "ours"))
     runs = (
         functools.partial(timed, ["sh", "-c", f"{_BUILD}; ctest --test-dir build -j {os.cpu_count()}"], theirs),
         functools.partial(timed_doit, ["test_arm", "--rerun"], ours),
-        functools.partial(_tuned, theirs, phones[0]),
-        functools.partial(timed_doit, ["test_arm", "--rerun"], ours, phones[1:]),
     )
     for run in runs:
         run()
-    rows = [
-        _row(bench, "300 empty tests, `--rerun`, qemu", "Ninja and CTest", *runs[:2]),
-        _row(bench, "the same over adb", "tuned", *runs[2:]),
-    ]
-    return table(_HEAD, rows)
+    return _row(bench, title, "Ninja and CTest", *runs)
+
+
+def empty_tests(bench: Bench) -> str:
+    under_qemu = _against_ctest(bench, "300 empty tests, qemu", lambda root: projects.empty_tests(root, 300))
+    runs = (
+        functools.partial(_tuned, bench.folder / "theirs", bench.phone()),
+        functools.partial(timed_doit, ["test_arm", "--rerun"], bench.folder / "ours", [bench.phone()]),
+    )
+    for run in runs:
+        run()
+    return table(_HEAD, [under_qemu, _row(bench, "the same over adb", "tuned", *runs)])
+
+
+def script_tests(bench: Bench) -> str:
+    return table(
+        _HEAD, [_against_ctest(bench, "200 script tests, qemu", lambda root: projects.script_tests(root, 200))]
+    )
+
+
+def branch_protection(bench: Bench) -> str:
+    return table(_HEAD, [_against_ctest(bench, "a test with branch protection, qemu", projects.protected_calls)])
 
 
 def library_edit(bench: Bench) -> str:
@@ -53,7 +68,7 @@ def library_edit(bench: Bench) -> str:
     runs = [functools.partial(after_edit, root) for root in (theirs, ours)]
     for run in runs:
         run()
-    return table(_HEAD, [_row(bench, "one function grows in a static library under 30 tests", "tuned", *runs)])
+    return table(_HEAD, [_row(bench, "one function grows in a static library under 30 empty tests", "tuned", *runs)])
 
 
 def cold_build(bench: Bench) -> str:
