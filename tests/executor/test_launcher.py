@@ -276,6 +276,9 @@ def test_qemu_keeps_a_tests_own_options_and_runs_address_sanitizer(tmp_path):
         foreach(bits 128 256)
           prints(width_${bits} ${bits} qemu-aarch64 -cpu max,sve${bits}=on $<TARGET_FILE:width>)
         endforeach()
+        prints(width_by_variable 128 env QEMU_CPU=max,sve128=on qemu-aarch64 $<TARGET_FILE:width>)
+        add_executable(cipher cipher.c)
+        prints(fast_cipher 0 qemu-aarch64 $<TARGET_FILE:cipher>)
         add_executable(checked tool.c)
         target_compile_options(checked PRIVATE -fsanitize=address)
         target_link_options(checked PRIVATE -fsanitize=address)
@@ -286,6 +289,9 @@ def test_qemu_keeps_a_tests_own_options_and_runs_address_sanitizer(tmp_path):
     project.write(
         {"width.c": '#include <arm_sve.h>\n#include <stdio.h>\nint main() { printf("%d", 8 * (int)svcntb()); }'}
     )
-    assert len(project.doit("test_arm").tests) == 4
+    # These bits are set if the CPU authenticates pointers with the architecture's own, slow cipher.
+    bits = 'long id; asm("mrs %0, ID_AA64ISAR1_EL1" : "=r"(id)); printf("%ld", id >> 4 & 15);'
+    project.write({"cipher.c": f"#include <stdio.h>\nint main() {{ {bits} }}"})
+    assert len(project.doit("test_arm").tests) == 6
     chosen = project.doit("test_arm", "--test_name=checked, with a comma,width_128")
     assert chosen.tests.keys() == {"checked, with a comma", "width_128"}

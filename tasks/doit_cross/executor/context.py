@@ -84,6 +84,7 @@ class BuildContext:
         self._carried = carried_folder(self.root)
         self._elf_cache = session.service(ElfCache)
         self._qemu = functools.cache(self._find_qemu)
+        self._default_cpu = functools.cache(self._find_default_cpu)
         compilers = codemodel.compilers.values()
         self._compiler_folders = [os.path.normpath(folder) for each in compilers for folder in each.link_folders]
         self._runtime_folder = codemodel.platform.runtime_folder
@@ -209,7 +210,16 @@ class BuildContext:
             options = [as_on_builder(self.moved(each), self.root) or "/" for each in options]
         if options[-2:] == ["-E", f"{LIBRARY_PATH}={self._runtime_folder}"]:  # it would hide the test's own search path
             del options[-2:]
-        return (self._qemu(program), *options, *(("-cpu", info.qemu_cpu) if info.qemu_cpu else ()))
+        qemu = self._qemu(program)
+        changed = (*test.env, *(each.partition("=")[0] for each in test.env_changes))
+        names_cpu = "QEMU_CPU" in changed or "QEMU_CPU" in os.environ or not {"-cpu", "--cpu"}.isdisjoint(options)
+        cpu = info.qemu_cpu or ("" if names_cpu else self._default_cpu(qemu))
+        return (qemu, *options, *(("-cpu", cpu) if cpu else ()))
+
+    def _find_default_cpu(self, qemu: str) -> str:
+        """Return qemu's own default with its fast pointer authentication, if it has that."""
+        is_arm64 = self.build.variant.abi == "armv8"
+        return "max,pauth-impdef=on" if is_arm64 and self.strings_among(qemu, "cpu", ("pauth-impdef",)) else ""
 
     def _find_qemu(self, name: str) -> str:
         """Return a qemu program. Its static build starts sooner, and is of the same version if it lies beside it."""
