@@ -61,7 +61,7 @@ def test_a_second_build_pass_leaves_no_early_job_unaccounted_for():
         early={}, suite=SimpleNamespace(runs=True), scheduler=SimpleNamespace(submit=submitted.extend)
     )
     run.session = SimpleNamespace(options=Options())
-    run.devices = SimpleNamespace(open_early=lambda: None, compatible=lambda *_: [Phone()])
+    run.devices = SimpleNamespace(compatible=lambda *_: [Phone()])
     run.look_up, run.job = lambda *_: CacheLookup(reasons={"t": "new"}), lambda *_: HeldJob()
     cache = SimpleNamespace(
         last_footprint=lambda name: None,

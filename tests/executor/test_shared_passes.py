@@ -92,7 +92,7 @@ def test_another_checkout_runs_only_what_differs_there(team, kind, port, tmp_pat
 def test_a_store_that_is_damaged_down_or_silent_costs_no_verdict(team, tmp_path, port):
     ci, laptop = team(tmp_path)
     ci.doit("test_arm")
-    for at, path in enumerate(sorted(tmp_path.iterdir())):
+    for at, path in enumerate(sorted(tmp_path.glob("*/[!.]*"))):
         bucket = msgspec.msgpack.decode(path.read_bytes())
         assert not any(b"made-up" in zlib.decompress(each) or name == b"secretive" for name, each in bucket.items())
         cut = msgspec.msgpack.encode({name: each[:-2] for name, each in bucket.items()})

@@ -118,6 +118,29 @@ def test_the_download_cache_drops_what_was_used_longest_ago(tmp_path):
     assert [bool(cache.find(each)) for each in digests] == [True, False, True]
 
 
+def test_repositories_count_towards_the_download_cache_unless_they_are_locked(tmp_path):
+    cache = DownloadCache(tmp_path, Downloads(cache="cache", cache_size_mb=0.001))
+    folders = {name: cache.path_for("git", name).with_suffix(".git") for name in ("locked", "idle", "recent")}
+    for name, folder in folders.items():
+        (folder / "objects").mkdir(parents=True)
+        (folder / "objects/pack").write_bytes(bytes(2000))
+        os.utime(folder, None if name == "recent" else (1, 1))
+    with cache.lock("locked"):
+        cache.trim()
+    assert [name for name, folder in folders.items() if folder.exists()] == ["locked", "recent"]
+
+
+def test_old_logs_go_once_they_outgrow_their_limit_and_the_passes_stay(tmp_path):
+    project = few(tmp_path, "")
+    log = project.root / project.doit("test_server").tests["one"]["log"]
+    os.truncate(log, 2 << 30)
+    for path in (log, project.root / ".doit-cross/.trimmed"):
+        os.utime(path, (1, 1))
+    project.doit("test_server")
+    assert not log.exists()
+    assert project.doit("test_server").tests["one"].items() >= {"cached": True, "log": ""}.items()
+
+
 def test_a_misspelt_target_is_suggested_and_then_built_for_being_new(tmp_path):
     project = few(tmp_path, "")
     assert "did you mean base?" in project.doit("build_single", "--test_name=few_library_base", code=3).output

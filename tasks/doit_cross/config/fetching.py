@@ -64,7 +64,7 @@ class Downloads(Section, frozen=True, kw_only=True):
     cache: str = ""
     """The download cache, which your checkouts share. The default is `$DOIT_CROSS_CACHE`, or else your cache folder."""
     cache_size_mb: float = 20480
-    """The size to which the cache's downloads are trimmed. Those that were used longest ago go first."""
+    """The size to which the cache's downloads and repositories are trimmed. What was used longest ago goes first."""
     offline: bool = False
     """Use the cache alone, as `--offline` does."""
     submodules: bool = True

@@ -6,10 +6,11 @@ import threading
 from pathlib import Path
 from typing import Literal
 
-from doit_cross.config.resolved import Build
+from doit_cross.config.resolved import Build, Suite
 from doit_cross.devices.compiler import variant_compiler
 from doit_cross.devices.remote.agent_source import SOURCE_FOLDER
 from doit_cross.model.command import Command
+from doit_cross.model.device import is_this_host
 from doit_cross.model.errors import Unavailable
 from doit_cross.model.variant import ABIS
 from doit_cross.observe.watcher import SOURCES, HostTools
@@ -62,6 +63,19 @@ class Helpers:
         except Unavailable as error:
             self._session.console.note(f"{error.message}: going on without it")
             return None
+
+
+def build_library_ahead(session: Session, suite: Suite) -> None:
+    """Put the library that a suite's tests will need in the cache."""
+    build = suite.build
+    helper: Helper | None = None
+    if not all(map(is_this_host, suite.devices)):
+        helper = "device library" if build.settings.devices.map_paths else None
+    elif suite.runs and any(spec.startswith("qemu") for spec in suite.devices):
+        helper = "guest library"
+    if helper:
+        flags, sources = _RECIPES[helper]
+        built_once(session, helper, sources, flags, variant_compiler(build))
 
 
 def agent_program(session: Session, build: Build, *, is_static: bool) -> Path:

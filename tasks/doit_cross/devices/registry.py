@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Hashable
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ class DeviceRegistry:
         self._session = session
         self._open: dict[Hashable, Device] = {}
         self._opening: dict[Hashable, threading.Lock] = {}
+        self._failed: dict[Hashable, tuple[float, CrossError]] = {}
         self._threads: list[threading.Thread] = []
         self.left_out: list[CrossError] = []
         """Why each device of a pool could not be used."""
@@ -53,9 +55,14 @@ class DeviceRegistry:
         serial = None if os.environ.get("ANDROID_SERIAL") else self._boot(build, None)
         return self.open(f"adb:{serial}", build) if serial else []
 
-    def in_background(self, work: Callable[[], None]) -> None:
-        """Start work that may open devices. `close` waits for it."""
-        thread = threading.Thread(target=work, daemon=True)
+    def in_background(self, work: Callable[[], object]) -> None:
+        """Start work ahead of need. Whoever needs it meets any fault again. `close` waits for it."""
+
+        def attempt() -> None:
+            with contextlib.suppress(CrossError, OSError):
+                work()
+
+        thread = threading.Thread(target=attempt, daemon=True)
         thread.start()
         self._threads.append(thread)
 
@@ -67,10 +74,15 @@ class DeviceRegistry:
                 stack.callback(self._open.popitem()[1].close)
 
     def _once(self, name: Hashable, create: Callable[[], Device]) -> Device:
+        asked = time.monotonic()
         with self._opening.setdefault(name, threading.Lock()):
-            if name not in self._open:
-                self._open[name] = create()
-            return self._open[name]
+            if (failed := self._failed.get(name)) and failed[0] > asked:  # one wait for a silent device is enough
+                raise failed[1]
+            try:
+                return self._open.get(name) or self._open.setdefault(name, create())
+            except CrossError as error:
+                self._failed[name] = time.monotonic(), error
+                raise
 
     def _host(self, name: str, build: Build) -> Device:
         from doit_cross.devices.host import HostDevice

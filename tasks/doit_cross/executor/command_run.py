@@ -27,10 +27,8 @@ class DeviceCommandRun(SuiteRun):
 
     def look_up(self, cache: ResultCache, group: TestGroup, devices: Sequence[Device]) -> CacheLookup:
         lookup = cache.look_up(group, devices, rerun="" if self._is_cached else "it always runs")
-        logs = (
-            cached_outcome(self.session, self.suite, name, *cached).result.log for name, cached in lookup.cached.items()
-        )
-        if not all(log and (self.session.root / log).exists() for log in logs):
+        kept = (cached_outcome(self.session, self.suite, name, *cached) for name, cached in lookup.cached.items())
+        if not all(each.result.log for each in kept):
             lookup = cache.look_up(group, devices, rerun="its output is missing")
         return lookup
 

@@ -77,16 +77,6 @@ class SuiteDevices:
             return error
         return None if device.info is probed else incompatibility()
 
-    def open_early(self) -> None:
-        """Connect while the build tool looks for work, which hides the agent's start. No emulator is booted."""
-
-        def connect() -> None:
-            with contextlib.suppress(CrossError, OSError):  # whoever needs the devices meets the same fault
-                self.opened()
-
-        if not self._suite.build.settings.emulators:
-            self._session.service(DeviceRegistry).in_background(connect)
-
     def get_ready(self) -> None:
         """Start and check the agent of each device, which takes no lease."""
         for device in filter(None, map(remote_of, self.opened())):

@@ -36,7 +36,6 @@ class EarlyStarter:
         self._is_over = False
         self._delayed: list[GroupJob] = []
         self._delayed_until = 0.0
-        run.devices.open_early()
 
     def linked(self, target: str) -> None:
         """Note that a target has been linked. An empty name means only that the build has work to do."""

@@ -59,7 +59,8 @@ def cached_outcome(session: Session, suite: Suite, name: str, info: DeviceInfo, 
     if cached.caveat:
         session.note_once(cached.caveat)
     device = "local" if cached.host_only else info.name
-    log = display_path(log_path(session, suite.build, cached.device, name), session.root) if cached.has_log else ""
+    path = log_path(session, suite.build, cached.device, name)
+    log = display_path(path, session.root) if cached.has_log and path.exists() else ""
     source = cached.source or ("" if cached.device == device else cached.device)
     result = replace(result_of(suite, name, device, "passed"), host_only=cached.host_only, source=source)
     return Outcome(

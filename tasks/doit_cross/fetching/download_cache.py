@@ -3,17 +3,15 @@
 import contextlib
 import hashlib
 import os
-import time
 from pathlib import Path
 
 from doit_cross.config.fetching import Downloads
-from doit_cross.system.files import resolve, sha256_of, write_atomically
-from doit_cross.system.locks import locked
+from doit_cross.system.files import remove, resolve, sha256_of, write_atomically
+from doit_cross.system.locks import locked, try_lock
+from doit_cross.system.trimming import mark_used, trim
 from doit_cross.system.user_cache import user_cache_folder
 
 _FORMAT = "fetch-1"
-_IN_USE_SECONDS = 3600
-"""A file that was used this recently may still be needed by a run, and is never removed."""
 
 
 class DownloadCache:
@@ -34,8 +32,7 @@ class DownloadCache:
         path = self.folder / "sha256" / sha256
         with contextlib.suppress(FileNotFoundError):
             if sha256_of(path) == sha256:
-                with contextlib.suppress(OSError):  # a shared cache may be read-only
-                    os.utime(path)
+                mark_used(path)
                 return path
             path.unlink()
         return None
@@ -44,18 +41,21 @@ class DownloadCache:
         path = self.folder / "sha256" / sha256
         path.parent.mkdir(parents=True, exist_ok=True)
         file.replace(path)
-        os.utime(path)
-        self._trim(path.parent)
+        mark_used(path)
+        self.trim()
         return path
 
-    def _trim(self, folder: Path) -> None:
-        with contextlib.suppress(FileNotFoundError):  # another run is doing the same
-            files = sorted(((each.stat(), each) for each in folder.iterdir()), key=lambda each: each[0].st_mtime)
-            excess = sum(status.st_size for status, _ in files) - self._most_bytes
-            for status, path in files:
-                if excess > 0 and status.st_mtime < time.time() - _IN_USE_SECONDS:
-                    path.unlink()
-                    excess -= status.st_size
+    def trim(self) -> None:
+        entries = (path for kind in ("sha256", "git", "partial") for path in (self.folder / kind).glob("*"))
+        trim(entries, self._most_bytes, self._drop)
+
+    def _drop(self, path: Path) -> None:
+        with contextlib.ExitStack() as stack:
+            if path.is_dir():  # a repository, whose fetch may take hours
+                if (lock := try_lock(self.folder / "locks" / path.stem)) is None:
+                    raise BlockingIOError
+                stack.callback(os.close, lock)
+            remove(path)
 
     def last_seen(self, name: str) -> str:
         """Return the digest or commit that a URL gave last time. Offline, that replaces a missing pin."""

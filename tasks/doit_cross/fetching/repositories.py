@@ -15,6 +15,7 @@ from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import remove
 from doit_cross.system.processes import Captured
 from doit_cross.system.secrets import redact
+from doit_cross.system.trimming import mark_used
 
 _INCOMING = "refs/incoming"
 _FETCH = ("-c", "gc.auto=0", "-c", "maintenance.auto=false", "fetch", "--quiet", "--no-tags", "--no-write-fetch-head")
@@ -53,6 +54,8 @@ class Repository:
                 remove(self._bare)
                 remove(folder)
                 self._clone(self._obtain(ref, commit), folder)
+            mark_used(self._bare)
+            self._cache.trim()
         if submodules:
             self._check_out_submodules(folder)
         return commit

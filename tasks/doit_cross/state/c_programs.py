@@ -15,15 +15,18 @@ from doit_cross.state.session import Session
 from doit_cross.state.signature import fingerprint
 from doit_cross.system.hosts import host_system
 from doit_cross.system.locks import locked
-from doit_cross.system.processes import capture
+from doit_cross.system.processes import capture, core_count
+from doit_cross.system.trimming import mark_used, trim
 from doit_cross.system.user_cache import user_cache_folder
 
 INSTALL_COMPILER = f"this host needs a C compiler; {install_advice('gcc libc6-dev')}"
 LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-delete-null-pointer-checks")
 
 _HOST_COMPILERS = ("cc", "gcc", "clang")  # not $CC, which often names a cross compiler
-_OPTIONS = ("-std=gnu11", "-O2", "-w", "-s", "-Wl,--as-needed")
-"""`--as-needed` stops a C++ compiler from linking its runtime, which a device may lack."""
+_OPTIONS = ("-std=gnu11", "-O1", "-w", "-s", "-Wl,--as-needed")
+"""`--as-needed` stops a C++ compiler from linking its runtime, which a device may lack. A first run waits for the
+compiler, which takes half as long again at -O2."""
+_MOST_BYTES = 100e6
 
 
 def built_once(
@@ -40,6 +43,7 @@ def built_once(
     target = compiler.argv if compiler else (os.uname().machine, host_system.glibc_version() or "")
     key = fingerprint({"": "\0".join([*digests.values(), *target, *flags])})
     if known := _intact(session, Path(session.store.read("programs", key, str) or os.devnull)):
+        mark_used(known.parent)
         return known
     folder = programs_folder() / key
     with contextlib.suppress(OSError):
@@ -53,6 +57,9 @@ def built_once(
     except OSError as error:
         remedy = "free some space there, or set DOIT_CROSS_CACHE to another folder"
         raise Unavailable(f"cannot keep {what} in {folder}: {error.strerror}", remedy) from None
+    mark_used(folder)
+    if not found:
+        trim(folder.parent.iterdir(), _MOST_BYTES)
     session.store.write("programs", key, str(path), only_here=True)
     return path
 
@@ -89,12 +96,17 @@ def _build(
         if not (found := next(filter(None, map(session.machine.which, _HOST_COMPILERS)), None)):
             raise Unavailable("there is no C compiler for this host", remedy)
         compiler = Command((str(found),))
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-        built = Path(scratch, "built")
-        as_c = (arg for source in sources for arg in ("-x", "c", str(source)))  # g++ obeys it for one file
-        argv = [*compiler.argv, *flags, *_OPTIONS, "-o", str(built), *as_c, "-ldl"]
-        done = capture(argv, cwd=compiler.cwd, env=compiler.env)
+
+    def run(*args: str | Path) -> None:
+        done = capture([*compiler.argv, *flags, *_OPTIONS, *map(str, args)], cwd=compiler.cwd, env=compiler.env)
         if done.code:
             raise Unavailable(f"cannot build {what}: {(done.err or done.out).strip()[:1500]}", remedy)
+
+    from concurrent.futures import ThreadPoolExecutor
+
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch, ThreadPoolExecutor(core_count()) as pool:
+        built, objects = Path(scratch, "built"), [Path(scratch, f"{source.stem}.o") for source in sources]
+        list(pool.map(lambda source, made: run("-c", "-o", made, "-x", "c", source), sources, objects))
+        run("-o", built, *objects, "-ldl")
         check(built)
         return built.replace(folder / content_hash(session.digests.of(built)))

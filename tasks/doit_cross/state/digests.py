@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from doit_cross.state.store import Store
 from doit_cross.system.files import StrPath, is_within, walk
 from doit_cross.system.processes import core_count
+from doit_cross.system.trimming import files_below, trim
 from doit_cross.system.user_cache import user_cache_folder
 
 ABSENT = "absent"
@@ -19,6 +20,7 @@ EXECUTABLE_MARK = "+x"
 
 StatKey = tuple[int, int, int, int]
 _LARGE = 256 << 10
+_MOST_SHARED_BYTES = 1e6
 _INSTALLED = ("/usr/", "/lib/", "/lib64/", "/opt/")
 
 
@@ -115,6 +117,7 @@ class Digests:
         with contextlib.suppress(OSError):
             if known := self._known.get(path):
                 shared.write("digests", path, known)
+                trim(files_below(shared.folder / "digests"), _MOST_SHARED_BYTES)
         return digest
 
     def _hash(self, path: str) -> str:

@@ -15,8 +15,12 @@ from doit_cross.state.digests import Digests
 from doit_cross.state.machine import ThisMachine
 from doit_cross.state.signature import Signature
 from doit_cross.state.store import STATE_FOLDER, Store
+from doit_cross.system.trimming import files_below, is_due, trim
 
 Service = TypeVar("Service")
+_GROWING = ("logs", "results", "passes")
+"""The parts of the state folder that gain files with each new test and device. Each has this limit."""
+_MOST_BYTES = 1e9
 
 
 class Session:
@@ -83,3 +87,6 @@ class Session:
                 if hasattr(service, "close"):
                     stack.callback(service.close)
             self._services = {}
+        if not self.read_only and self.is_main_process and is_due(self.state):
+            for name in _GROWING:
+                trim(files_below(self.state / name), _MOST_BYTES)

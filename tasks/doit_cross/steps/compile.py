@@ -79,6 +79,10 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
 
     def run(self, context: StepContext) -> None:
         session, build = context.session, self.build
+        if self.suites and session.is_main_process:
+            from doit_cross.steps.test_targets import connect_early
+
+            connect_early(context, self.suites)
         codemodel = require_codemodel(session.store, build.name)
         self._check_targets(codemodel)
         if not build.role:

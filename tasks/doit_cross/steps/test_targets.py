@@ -1,12 +1,15 @@
 """The build step's link to the tests: which targets they need. The executor is imported only if there are tests."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from itertools import filterfalse
 
 from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.cmake.ctest import load_test_listing
 from doit_cross.config.resolved import Suite
+from doit_cross.devices.registry import DeviceRegistry
 from doit_cross.model.device import is_this_host
 from doit_cross.state.signature import Signature
 from doit_cross.state.step_context import StepContext
@@ -42,18 +45,30 @@ def programs_needed(context: StepContext, suite: Suite) -> list[str]:
     return list(dict.fromkeys(targets))
 
 
+def connect_early(context: StepContext, suites: Sequence[Suite]) -> None:
+    """Connect to phones and boards while the build is checked, which hides the agent's start. No emulator is booted."""
+    for suite in _starting_early(context, suites):
+        for spec in () if suite.build.settings.emulators else filterfalse(is_this_host, suite.devices):
+            registry = context.session.service(DeviceRegistry)
+            registry.in_background(functools.partial(registry.open, spec, suite.build))
+
+
 @contextlib.contextmanager
 def starting_tests_early(context: StepContext, suites: Sequence[Suite]) -> Iterator[Callable[[str], None]]:
     """Yield a callback for each linked target, which starts its tests without waiting for the rest of the build."""
+    from doit_cross.devices.helpers import build_library_ahead
     from doit_cross.executor.early_start import EarlyStarter
     from doit_cross.executor.suite import SuiteRuns
 
-    runs = context.session.service(SuiteRuns)
-    remote = [suite for suite in suites if not all(map(is_this_host, suite.devices))]
-    options = context.session.options
-    starters = [] if options.list_tests or options.each_device else [EarlyStarter(runs.of(suite)) for suite in remote]
+    session, waiting = context.session, _starting_early(context, suites)
+    remote = [suite for suite in waiting if not all(map(is_this_host, suite.devices))]
+    starters = [EarlyStarter(session.service(SuiteRuns).of(suite)) for suite in remote]
 
     def linked(target: str) -> None:
+        while waiting:
+            session.service(DeviceRegistry).in_background(
+                functools.partial(build_library_ahead, session, waiting.pop())
+            )
         for starter in starters:
             starter.linked(target)
 
@@ -62,6 +77,11 @@ def starting_tests_early(context: StepContext, suites: Sequence[Suite]) -> Itera
     finally:
         for starter in starters:
             starter.close()
+
+
+def _starting_early(context: StepContext, suites: Sequence[Suite]) -> list[Suite]:
+    options = context.session.options
+    return [] if options.list_tests or options.each_device else list(suites)
 
 
 def add_test_programs(signature: Signature, context: StepContext, suite: Suite) -> None:

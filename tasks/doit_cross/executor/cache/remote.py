@@ -8,9 +8,11 @@ from typing import Protocol, TypeVar
 
 from doit_cross.model.errors import Unavailable
 from doit_cross.system.files import resolve, write_atomically
+from doit_cross.system.trimming import is_due, trim
 
 LARGEST_VALUE = 4 << 20
 _CONNECTIONS = 32
+_MOST_FOLDER_BYTES = 1e9
 _REDIS_EXPIRY_SECONDS = 30 * 24 * 3600
 T = TypeVar("T")
 U = TypeVar("U")
@@ -37,13 +39,15 @@ def in_threads(function: Callable[[T], U], items: Sequence[T], timeout: float | 
 
 class _Folder:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder = folder / "doit-cross-passes"  # only what is in here is ours to trim
 
     def get(self, keys: Sequence[str]) -> list[bytes]:
         return in_threads(self._read, keys)
 
     def put(self, values: Mapping[str, bytes]) -> None:
         in_threads(lambda key: write_atomically(self._folder / key, values[key]), list(values))
+        if is_due(self._folder):
+            trim(self._folder.iterdir(), _MOST_FOLDER_BYTES)
 
     def _read(self, key: str) -> bytes:
         with contextlib.suppress(FileNotFoundError), (self._folder / key).open("rb") as file:

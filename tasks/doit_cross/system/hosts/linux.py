@@ -20,6 +20,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _REAPS_NOTHING = ("sleep", "tail", "cat", "python", "doit", "node", "java")
 """The usual first processes of a CI job's container. Elsewhere orphans are best left to the system."""
 _REAP_SECONDS = 0.2
+_FEW_PIDS = 64
 
 
 class Linux(Posix):
@@ -63,12 +64,13 @@ class Linux(Posix):
         _limit_on_locks(pid, number)
 
     def marked(self, first_pid: int, number: int) -> list[int]:
-        found: list[int] = []
-        with contextlib.suppress(OSError, ValueError), open("/proc/loadavg", "rb") as file:
-            has_wrapped = int(file.read().split()[-1]) < first_pid
-            pids = map(int, filter(str.isdecimal, os.listdir("/proc")))
-            found += (pid for pid in pids if (has_wrapped or pid > first_pid) and _bears(pid, number))
-        return found
+        last = 0
+        with contextlib.suppress(OSError, ValueError), open("/proc/sys/kernel/ns_last_pid", "rb", buffering=0) as file:
+            last = int(file.read(32))
+        if first_pid <= last < first_pid + _FEW_PIDS:  # listing /proc takes longer
+            return [pid for pid in range(first_pid + 1, last + 1) if _bears(pid, number)]
+        pids = map(int, filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else ()))
+        return [pid for pid in pids if (last < first_pid or pid > first_pid) and _bears(pid, number)]
 
     def exit_descriptor(self, pid: int) -> int | None:
         with contextlib.suppress(AttributeError, OSError):
