@@ -88,6 +88,8 @@ class Suite(Struct, frozen=True, kw_only=True):
     """The selections. A test is selected if any of them matches it."""
     arguments: tuple[str, ...] = ()
     """Further arguments for each selected test."""
+    wrapper: tuple[str, ...] = ()
+    """The command under which each of them starts on its device."""
     devices: tuple[str, ...]
     """The devices, written as for `--device`. There is always at least one."""
     program: str = ""
@@ -101,5 +103,7 @@ class Suite(Struct, frozen=True, kw_only=True):
     def command_line(self, devices: Sequence[str], *flags: str) -> str:
         """Return a command that repeats this suite on these devices, with further flags."""
         own = [*(f"--device={each}" for each in devices), *([f"--program={self.program}"] if self.program else [])]
+        if self.wrapper:
+            own.append(f"--wrapper={shlex.join(self.wrapper)}")
         arguments = ["--", *self.arguments] if self.arguments else []
         return redact(shlex.join(["doit", self.verb, *self.flags, *own, *flags, *arguments]))

@@ -1,6 +1,7 @@
 """The command-line flags of doit-cross, and their conversion to `Options`."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +39,7 @@ FLAGS = {
     "retries": Flag("N", "retry a failed test; one that then passes is flaky"),
     "repeat": Flag("N", "run each test N times; it passes only if every run does"),
     "maxfail": Flag("N", "start no test after N have failed"),
+    "wrapper": Flag("COMMAND", "start each test, or exec's program, under this command of the device's"),
     "shard": Flag("I/N", "take one stable slice of the tests"),
     "timings": Flag("FILE", "with --shard: balance the slices by the times in an earlier summary"),
     "list": Flag("", "print the selected tests' names, and run none"),
@@ -115,6 +117,7 @@ def parse_options(given: Given, folder: Path, arguments: Sequence[str] = ()) -> 
             names=listed("test_name"), typed=tuple(values["test_name"]), list_file=list_file, labels=listed("label")
         ),
         arguments=tuple(arguments),
+        wrapper=_wrapper(last("wrapper"), folder) if values["wrapper"] else (),
         devices=tuple(dict.fromkeys((*map(_device, devices), *ports))),
         each_device=bool(values["each_device"]),
         rerun=bool(values["rerun"]),
@@ -171,6 +174,16 @@ def _define(text: str) -> tuple[str, str]:
     if not (name.strip() and equals):
         raise UsageError(f"--define cannot be {text}", "write --define=NAME=VALUE")
     return name.strip(), value
+
+
+def _wrapper(text: str, folder: Path) -> tuple[str, ...]:
+    try:
+        name, *arguments = shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"--wrapper cannot be {text}: {str(error).lower()}", "quote it as for a shell") from None
+    if not name:
+        raise UsageError(f"--wrapper cannot be {text}", "begin with the name of a program")
+    return (str(resolve(folder, name)) if "/" in name else name, *arguments)
 
 
 def _device(text: str) -> str:

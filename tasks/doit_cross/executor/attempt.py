@@ -90,6 +90,10 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
         raise Unavailable(f"cannot save a file that it changes: {watch.error}", "free some space, or let it be read")
     if launcher:
         end = launcher.checked(end, observed.job)
+    if test.wrapper:
+        from doit_cross.executor.wrapper import check_started
+
+        check_started(test, watch, output.tail, context.root)
     check_uses(context, observed.job)
     if any(output.python[pattern].found for pattern in test.rules.forbidden):
         from doit_cross.devices.symbols import symbolise_log
@@ -105,8 +109,9 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
 def _launcher(staged: Staged, marks: set[str], watch: TestWatch, log: Path) -> "Launcher | None":
     """Return what starts a script's target programs on the device, or a program's children under qemu."""
     info, test = staged.device.info, staged.inputs.test
-    is_needed = info.kind != "local" if test.is_script else info.is_qemu and not marks.isdisjoint(STARTS_PROGRAMS)
-    if not is_needed:
+    if test.is_script and info.kind == "local" and not test.wrapper:
+        return None
+    if not test.is_script and (not info.is_qemu or marks.isdisjoint(STARTS_PROGRAMS)):
         return None
     from doit_cross.executor.launcher.server import Launcher
 

@@ -96,7 +96,7 @@ class EarlyStarter:
         awaits_files = any(not each.exists for found in inputs.references.values() for each in found)
         shares_files = (footprint := cache.last_footprint(test.name)) and footprint.is_joined
         must_wait = shares_files or test.outputs or test.serial or test.required_files or run.session.options.maxfail
-        if run.suite.runs and not (awaits_files or must_wait):
+        if run.suite.runs and not (awaits_files or must_wait or test.wrapper):
             job = run.job(cache, group, lookup, list(devices), None)
             if job.can_prepare_early:
                 self._submit([job])

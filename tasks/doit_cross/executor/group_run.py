@@ -82,7 +82,7 @@ class GroupRun:
             raise
         except CrossError as error:
             return self.give_up(test, error)
-        log = log_path(self._session, self._suite.build, self._device.info.name, test.name)
+        log = self._log_path(self._device.info.name, test)
         try:
             last, earlier, caveat = self._attempts(ready, log)
         except (DeviceLost, Cancelled):
@@ -96,7 +96,7 @@ class GroupRun:
                 raise
             return self.give_up(test, error)
         device = "local" if last.host_only else self._device.info.name
-        dest = log_path(self._session, self._suite.build, device, test.name)
+        dest = self._log_path(device, test)
         if log_suffix and last.verdict.status != "passed":
             dest = dest.with_suffix(f"{log_suffix}.log")
         *logs, last_log = (display_path(each, self._session.root) for each in _move_logs(log, dest, len(earlier)))
@@ -116,6 +116,11 @@ class GroupRun:
         self._failed.add(test.name)
         self._uncached.add(test.name)
         return not_run(self._suite, test.name, error)
+
+    def _log_path(self, device: str, test: TestSpec) -> Path:
+        log = log_path(self._session, self._suite.build, device, test.name)
+        is_unrecorded = test.name in self._cache.passes.frozen  # the log of its cached pass must stay
+        return log.with_suffix(".wrapped.log") if is_unrecorded else log
 
     def _asked_last_time(self, test: TestSpec) -> Sequence[str]:
         return footprint.asked if (footprint := self._cache.last_footprint(test.name)) else ()

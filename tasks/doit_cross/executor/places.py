@@ -59,7 +59,9 @@ class HostPlace:
             launch = _for_sanitizers(self, launch, watch, _NO_PTRACE if self.info.is_qemu else "")
         if self.info.is_qemu and not test.is_script:
             return self._under_qemu(launch, inputs, marks, watch, name)
-        if not (watch and (library := context.session.service(HostTools).library)):
+        library = context.session.service(HostTools).library if watch else ""
+        launch = self._wrapped(launch, inputs, watch, logs=bool(library))
+        if not library:
             check_can_run_alone(context, inputs)
             return launch
         if context.build.archived and not (test.is_script or context.can_preload(library, inputs.code[0])):
@@ -98,10 +100,18 @@ class HostPlace:
             given = emulator[emulator.index("-L") + 1] if "-L" in emulator[:-1] else env.get("QEMU_LD_PREFIX")
             watch.sysroot = os.path.normpath(given or os.environ.get("QEMU_LD_PREFIX", "/")).rstrip("/")
             if not can_enter:
-                argv = watch.from_outside(inputs.test, argv, launch.cwd, may_trace=LOOKS_FOR_TRACER not in marks)
+                may_trace = not (LOOKS_FOR_TRACER in marks or inputs.test.wrapper)  # a process has only one tracer
+                argv = watch.from_outside(inputs.test, argv, launch.cwd, may_trace=may_trace)
         if CHECKS_RACES in marks:  # it would start itself again for fixed addresses, which qemu cannot do
             argv = ("setarch", "--addr-no-randomize", *argv)
-        return replace(launch, argv=argv, env=env)
+        return self._wrapped(replace(launch, argv=argv, env=env), inputs, watch, logs=can_enter)
+
+    def _wrapped(self, launch: Launch, inputs: TestInputs, watch: TestWatch | None, *, logs: bool) -> Launch:
+        if not inputs.test.wrapper:
+            return launch
+        from doit_cross.executor.wrapper import wrapped_on_host
+
+        return wrapped_on_host(self, launch, inputs.test, watch, logs)
 
 
 class DevicePlace:
@@ -159,15 +169,22 @@ class DevicePlace:
             )
         elif launch.env.get("LD_PRELOAD"):  # the agent knows how to preload under a translator
             launch = replace(launch, on_question=lambda question: "")
-        if context.marks(inputs.code).isdisjoint(CHECKS_LEAKS):
+        if not context.marks(inputs.code).isdisjoint(CHECKS_LEAKS):
+            launch = _for_sanitizers(self, launch, watch, self._why_no_leak_checks(launch, maps_paths))
+        if not test.wrapper:
             return launch
-        if context.build.variant.os == "android":
-            return _for_sanitizers(self, launch, watch, "the NDK's runtime has none")
-        has_ptrace = not maps_paths or context.session.service(_LeakChecks).work_on(self, launch)
-        return _for_sanitizers(self, launch, watch, "" if has_ptrace else _NO_PTRACE)
+        from doit_cross.executor.wrapper import wrapped_on_device
+
+        return wrapped_on_device(self, launch, inputs, asker)
 
     def run(self, launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
         return self.sandbox.run(launch, output)
+
+    def _why_no_leak_checks(self, launch: Launch, maps_paths: bool) -> str:
+        if self.context.build.variant.os == "android":
+            return "the NDK's runtime has none"
+        has_ptrace = not maps_paths or self.context.session.service(_LeakChecks).work_on(self, launch)
+        return "" if has_ptrace else _NO_PTRACE
 
     def _inherited(self, inputs: TestInputs, asker: "Asker", used: Sequence[str], asks: bool) -> dict[str, str]:
         """Return the variables that a program asked for last time, or else those that its code names."""

@@ -64,7 +64,7 @@ class DeviceProgram:
             raise UsageError(f"the target {self.name} is no program", did_you_mean(self.name, programs))
         typed_in = session.options.typed_in
         cwd = cwd or (typed_in if is_within(typed_in, session.root) else session.root)
-        self._test = test_list.command(self.name, [path, *suite.arguments], str(cwd))
+        self._test = replace(test_list.command(self.name, [path, *suite.arguments], str(cwd)), wrapper=suite.wrapper)
         self._session, self._stack = session, stack
         self._context = BuildContext(session, test_list)
         self._collector = InputCollector(self._context, hides=False)

@@ -232,7 +232,7 @@ class SuiteRun:
 
     def share_results(self) -> None:
         """Add the passes and failures of this run to the team's, if this machine may write."""
-        if not (self.listed and self.suite.build.settings.results.write):
+        if self.session.options.wrapper or not (self.listed and self.suite.build.settings.results.write):
             return
         cache, runs = ResultCache(self.session, self.listed), dict[str, TestRun]()
         for name, (result, _) in self.outcomes.items():
@@ -286,6 +286,8 @@ class SuiteRun:
     @property
     def _rerun(self) -> str:
         """The reason to ignore all passes, if there is one."""
+        if self.suite.wrapper and self.runs_tests:
+            return "--wrapper"
         if self.session.options.repeat > 1:
             return "--repeat"
         return "--rerun" if self.session.options.rerun else ""

@@ -5,8 +5,10 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
 
 from doit_cross.cmake.source_outputs import own_sources
 from doit_cross.devices.base import remote_of
@@ -53,11 +55,16 @@ def _overlapping(spans: Mapping[str, _Span]) -> dict[str, set[str]]:
 
 
 @contextlib.contextmanager
-def real_folders(context: BuildContext) -> Iterator[JournalServer]:
+def real_folders(context: BuildContext, tests: Iterable[TestSpec] = ()) -> Iterator[JournalServer]:
     """Make the real folders as a clean run has them, and undo afterwards what tests must not leave there."""
+    paths = context.paths
+    if wrapped := [test for test in tests if test.wrapper]:
+        from doit_cross.executor.wrapper import named_files
+
+        paths = replace(paths, outputs=(*paths.outputs, *named_files(wrapped)))
     with (
         context.session.service(Leftovers).hidden("tests", context.not_in_a_clean_run),
-        contextlib.closing(Journal(context.session, context.paths)) as journal,
+        contextlib.closing(Journal(context.session, paths)) as journal,
         contextlib.closing(JournalServer(journal)) as server,
     ):
         yield server
@@ -117,7 +124,7 @@ class Turn:
                         plan.apart.clear()
                     if not (self._server or plan.apart >= plan.lookup.reasons.keys()):
                         stack.enter_context(self._locked())
-                        self._server = stack.enter_context(real_folders(plan.cache.context))
+                        self._server = stack.enter_context(real_folders(plan.cache.context, plan.tests.values()))
                     leftovers.discard(plan.lookup.reasons.keys() - plan.apart, plan.cache.context.output_areas)
                     self._run_round(is_last=number > _MOST_ROUNDS)
                     if number > _MOST_ROUNDS or not self._plan_next_round(is_last=number == _MOST_ROUNDS):

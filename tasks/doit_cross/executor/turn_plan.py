@@ -97,6 +97,7 @@ class TurnPlan:
             name
             for name in due
             if not (sees[name] or name in seen or self.group_of[name].has_order or self.tests[name].outputs)
+            and not self.tests[name].wrapper  # what that writes must come back
             and all(self.tests[name].needs_sandbox(each.info) for each in self.devices[name])
         }
         known = {name: self.footprints[name] for name in due if name in self.footprints}

@@ -6,7 +6,7 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.observe.footprint import DeviceUse, Footprint, FootprintReader, View
 from doit_cross.observe.inputs import CONTENT, ENVIRONMENT, IMPLICIT_VARIABLES, VARIABLE
 from doit_cross.observe.logs import LogReader, ObservedJob
-from doit_cross.observe.watcher import Watcher
+from doit_cross.observe.watcher import MAIN_JOB, Watcher
 from doit_cross.state.digests import ABSENT
 from doit_cross.state.file_state import UNKNOWN, FileState
 from doit_cross.state.journal import Journal
@@ -101,6 +101,8 @@ class TestWatch:
         """What to say whenever this pass is shown."""
         self.error: Exception | None = None
         """Why a file could not be saved."""
+        self._expected: dict[str, int] = {}
+        """The programs that were handed to `--wrapper`, each with the log's size at the last time."""
         self._context, self._test, self._server = context, test, server
         self._journal = server.journal if server else None
         self._writer = Writer(test.name, test.is_script)
@@ -131,6 +133,19 @@ class TestWatch:
             self._watcher.log(log[0], log[1:])
         elif log:
             self._events += os.fsencode(f"{log}\0")
+
+    def expect_start(self, program: str) -> str:
+        """Note that a wrapper is about to start a program. Return the log on this host, which must then show that."""
+        log = self._watcher.folder / MAIN_JOB
+        self._expected[os.path.realpath(program)] = log.stat().st_size if log.exists() else len(self._events)
+        return str(log)
+
+    def unstarted(self) -> Iterator[str]:
+        """Yield the expected programs that did not start. An earlier event may be only a script's request for one."""
+        for program, offset in self._expected.items():
+            events = (self._watcher.read_main_log() or bytes(self._events))[offset:].split(b"\0")
+            if not any(each[:1] == b"X" and os.path.realpath(os.fsdecode(each[1:])) == program for each in events):
+                yield program
 
     @property
     def has_journal(self) -> bool:

@@ -35,6 +35,7 @@ class Options(Struct, frozen=True, kw_only=True):
     selection: Selection = Selection()
     arguments: tuple[str, ...] = ()
     """What follows `--`."""
+    wrapper: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     each_device: bool = False
     rerun: bool = False

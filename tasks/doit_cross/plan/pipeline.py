@@ -228,6 +228,7 @@ class Pipeline:
             build=self.build,
             selections=(request.selection,),
             arguments=options.arguments,
+            wrapper=options.wrapper if request.verb.takes_wrapper else (),
             devices=devices,
             program=request.program if request.verb.goal == "run" else "",
             verb=name,

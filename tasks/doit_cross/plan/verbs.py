@@ -30,6 +30,10 @@ class VerbSpec(Struct, frozen=True):
     def has_variants(self) -> bool:
         return self.goal not in ("upload", "style")
 
+    @property
+    def takes_wrapper(self) -> bool:
+        return self.goal == "test" or (self.goal == "run" and not self.feature)
+
 
 BUILT_IN = {
     "fetch": VerbSpec("fetch", "get third-party sources, models and SDKs"),

@@ -169,6 +169,12 @@ enum { ASKING_VARIABLES = 2 };
 bool open_questions(void);
 struct pollfd watch_questions(void);
 void prepare_to_ask(char **environment, uint32_t id, const char *cwd, const char *program);
+void preload_under_translator(char **environment, const char *cwd, const char *program);
+
+/* starter.c: starting a program on behalf of a tool, such as a debug server. */
+
+int start_waiting_command(void);
+int relay_to_waiting_command(void);
 void pass_questions(bool (*may_ask)(uint32_t id));
 Handler handle_answer;
 

@@ -119,6 +119,8 @@ int main(int argc, char **argv) {
     if (argc == 4 && !strcmp(argv[1], "install")) return install(argv[0], argv[2], argv[3]);
     if (argc == 3 && !strcmp(argv[1], "exit")) return (int)strtol(argv[2], NULL, 10);
     if (argc == 3 && !strcmp(argv[1], "raise")) raise((int)strtol(argv[2], NULL, 10));
+    if (argc >= 2 && !strcmp(argv[1], "start")) return start_waiting_command();
+    if (argc == 2 && !strcmp(argv[1], "relay")) return relay_to_waiting_command();
     struct timespec now;
     if (argc == 2 && !strcmp(argv[1], "clock") && !clock_gettime(CLOCK_REALTIME, &now)) {
         return printf("%lld.%09ld\n", (long long)now.tv_sec, now.tv_nsec) < 0;

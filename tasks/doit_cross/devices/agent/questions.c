@@ -35,15 +35,19 @@ static bool is_for_x86(const char *path) {
     return is_read && (header[18] == EM_386 || header[18] == EM_X86_64);
 }
 
-/* Set the variables of the library that asks.
- *
- * An x86 system runs an ARM program through a translator, whose own loader would reject the library. qemu can hand the
- * variable to the program alone. Under any other translator, the program goes without the library. */
+/* Set the variables of the library that asks. */
 void prepare_to_ask(char **environment, uint32_t id, const char *cwd, const char *program) {
-    static char agent[sizeof own.sun_path + 40], for_qemu[2 * PATH_MAX];
-    char path[2 * PATH_MAX];
+    static char agent[sizeof own.sun_path + 40];
     snprintf(agent, sizeof agent, "DOIT_CROSS_AGENT=%s %lu", own.sun_path + 1, (unsigned long)id);
     change_variable(environment, agent);
+    preload_under_translator(environment, cwd, program);
+}
+
+/* An x86 system runs an ARM program through a translator, whose own loader would reject the library. qemu can hand the
+ * variable to the program alone. Under any other translator, the program goes without the library. */
+void preload_under_translator(char **environment, const char *cwd, const char *program) {
+    static char for_qemu[2 * PATH_MAX];
+    char path[2 * PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", *program == '/' ? "" : cwd, program);
     const char *preload = find_variable(environment, "LD_PRELOAD");
     if (preload && !is_for_x86(path) && (is_for_x86("/system/bin/sh") || is_for_x86("/bin/sh"))) {

@@ -20,6 +20,11 @@ from doit_cross.state.session import Session
 SETTINGS = "DOIT_CROSS_LAUNCHER"
 
 
+def machine_of(build: Build) -> int | None:
+    """Return the ELF machine number of a build's programs."""
+    return machine_number("/bin/sh") if build.variant.is_host else MACHINES[ABIS[build.variant.abi].elf_machine]
+
+
 class Listener:
     """Hands each client to `start`, in a thread of its own."""
 
@@ -65,7 +70,7 @@ class Listener:
     def _variables(self) -> dict[str, str]:
         if not self._client:
             return {}
-        machine = MACHINES[ABIS[self._build.variant.abi].elf_machine]
+        machine = machine_of(self._build)
         folder = "/" if machine != machine_number("/bin/sh") else f"{os.path.realpath(self._build.folder)}/"
         return {SETTINGS: "\n".join((str(machine), self._library, plain_path(self._client), self.address[1:], folder))}
 

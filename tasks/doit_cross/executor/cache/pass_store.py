@@ -36,6 +36,8 @@ class PassStore:
     def __init__(self, session: Session, variant: str) -> None:
         self._this_run = session.service(_ThisRun)
         self._store, self._kind, self._earlier = session.store, _kind(variant), f"{_kind(variant)}/earlier.d"
+        self.frozen: Collection[str] = ()
+        """The tests whose records this run must leave as they are."""
         self._saved_folders: set[str] = set()
         self._folder_changes: dict[tuple[str, str], list[str]] = {}
 
@@ -60,6 +62,8 @@ class PassStore:
 
     def record(self, name: str, run: TestRun) -> TestRun:
         """Store a run, and return it as stored: it has a doubt if another on the same inputs ended otherwise."""
+        if name in self.frozen:
+            return run
         with self._this_run.writing:
             old = [*self.newest_first(name)][::-1]
             self._this_run.old_failures.setdefault((self._kind, name), [each for each in old if each.failed])
@@ -71,7 +75,7 @@ class PassStore:
     def take_back(self, name: str, device: str, why: Reason) -> None:
         """Take back this run's verdict on a test, and keep its footprint. The failures of earlier runs stand."""
         with self._this_run.writing:
-            if run := self.latest_on(name, [device]):
+            if name not in self.frozen and (run := self.latest_on(name, [device])):
                 runs = [*self.newest_first(name)][::-1]
                 others = [each for each in runs if not each.has_command_of(run)]
                 old = self._this_run.old_failures.get((self._kind, name), runs)

@@ -57,6 +57,7 @@ class ResultCache:
         self.context = BuildContext(session, test_list)
         self.collector = InputCollector(self.context)
         self.passes = PassStore(session, test_list.build.name)
+        self.passes.frozen = test_list.tests if session.options.wrapper else ()
         self._last = functools.cache(self.passes.last)
 
     def last_footprint(self, name: str) -> Footprint | None:

@@ -35,9 +35,10 @@ def selected_groups(test_list: TestList, suite: Suite, options: Options) -> list
 
 
 def with_arguments(test_list: TestList, names: set[str], suite: Suite) -> dict[str, TestSpec]:
-    """Return all the tests, with the arguments after `--` added to the selected ones. Fixtures get none."""
-    selected = (test_list.tests[name] for name in names if suite.arguments)
-    return test_list.tests | {test.name: replace(test, argv=(*test.argv, *suite.arguments)) for test in selected}
+    """Return all the tests, with `--wrapper` and the arguments after `--` on the selected ones, and not on fixtures."""
+    selected = (test_list.tests[name] for name in names if suite.arguments or suite.wrapper)
+    changed = (replace(test, argv=(*test.argv, *suite.arguments), wrapper=suite.wrapper) for test in selected)
+    return test_list.tests | {test.name: test for test in changed}
 
 
 def match_selection(test_list: TestList, suite: Suite) -> tuple[set[str], list[str]]:

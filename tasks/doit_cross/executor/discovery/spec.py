@@ -34,6 +34,8 @@ class TestSpec(Struct, frozen=True, kw_only=True):
     """True if its command is a host program, such as a shell."""
     emulator: tuple[str, ...] = ()
     """The qemu command that the test itself puts before its program."""
+    wrapper: tuple[str, ...] = ()
+    """The command of `--wrapper`. It goes before the program, or before each target program that a script starts."""
     env: dict[str, str] = {}
     env_changes: tuple[str, ...] = ()
     rules: PassCriteria = PassCriteria()

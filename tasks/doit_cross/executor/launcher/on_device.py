@@ -61,7 +61,8 @@ class DeviceLauncher:
         is_named = asks or not os.path.isabs(name)
         launch = replace(self.place.launch(inputs, self._watch, name if is_named else None, asker=asker), timeout=None)
         typed, is_inside = program.argv[0], self._context.paths.is_inside
-        if "/" in typed and not os.path.isabs(typed) and is_inside(inputs.test.cwd) and is_inside(inputs.code[0]):
+        is_relative = "/" in typed and not os.path.isabs(typed) and not program.wrapper
+        if is_relative and is_inside(inputs.test.cwd) and is_inside(inputs.code[0]):
             self._mirror.give(asker, os.path.join(inputs.test.cwd, typed))
             launch = replace(launch, argv=(typed, *launch.argv[1:]))  # binfmt would drop any other name
         descriptors = Descriptors(self._mirror, asker, client, program.argv)

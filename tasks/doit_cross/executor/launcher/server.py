@@ -13,14 +13,13 @@ from doit_cross.devices.base import Device, Launch, Meter, ProcessExit
 from doit_cross.devices.helpers import Helpers
 from doit_cross.devices.host import NoDevice
 from doit_cross.devices.launcher.client import Client
-from doit_cross.devices.launcher.listener import Listener
-from doit_cross.elf.binary import MACHINES, machine_number
+from doit_cross.devices.launcher.listener import Listener, machine_of
+from doit_cross.elf.binary import machine_number
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.places import DevicePlace, HostPlace
 from doit_cross.executor.watch import TestWatch
 from doit_cross.model.errors import Unavailable
-from doit_cross.model.variant import ABIS
 from doit_cross.observe.logs import ObservedJob
 from doit_cross.observe.watcher import HostTools
 from doit_cross.state.c_programs import INSTALL_COMPILER
@@ -51,7 +50,7 @@ class Launcher:
         self._collector, self._context, self._test = collector, collector.context, test
         self._device, self._meter, self._watch = device, meter, watch
         self._on_device: DeviceLauncher | None = None
-        self._machine = MACHINES[ABIS[self._context.build.variant.abi].elf_machine]
+        self._machine = machine_of(self._context.build)
         self._listener: Listener | None = None
         self._passed_on: set[str] = set()
         """The qemu programs that were started with no target program."""
@@ -69,7 +68,7 @@ class Launcher:
         stack, problem = contextlib.ExitStack(), session.service(HostTools).problem
         listener = Listener(session, build, lambda client: self.start(client, stack))
         if not listener.intercepts:
-            if not self._device.info.is_qemu:
+            if not self._device.info.is_qemu or (self._test.is_script and self._test.wrapper):
                 unknown = f"{self._test.name} is a script, and nothing here can tell whether it starts a target program"
                 remedy = problem.remedy if problem else INSTALL_COMPILER
                 raise Unavailable(unknown, f"{remedy}; or leave it out with run.exclude")
@@ -96,7 +95,7 @@ class Launcher:
             if self._is_qemu(path) and not (info.is_qemu or path in self._passed_on):
                 raise self._escaped(f"{os.path.basename(path)} in place of {info.name}")
             if not path.startswith("/proc/") and self._is_for_target(path):
-                if not (info.is_qemu and has_run):  # else the system's binfmt ran it under qemu
+                if not (info.sees_host_files and has_run):  # else the system's binfmt ran it under qemu
                     raise self._escaped(display_path(path, self._context.root))
                 self.has_started_target = True
         return replace(end, crash_log=self._on_device.crash_log) if self._on_device else end
@@ -121,8 +120,8 @@ class Launcher:
         if isinstance(self._device, NoDevice):
             raise self._device.error
         name = program.argv[0] if program.emulator else client.argv[0]
-        if self._device.info.is_qemu:
-            self._start_under_qemu(client, program, name)
+        if self._device.info.sees_host_files:
+            self._start_here(client, program, name)
             return
         with self._lock:
             if self._on_device is None:
@@ -144,7 +143,8 @@ class Launcher:
         program = replace(
             self._test, argv=(paths[at], *argv[at + 1 :]), emulator=argv[:at], cwd=client.cwd, is_script=False
         )
-        return replace(program, env=client.env, env_changes=())
+        wrapper = self._test.wrapper if self._test.is_script else ()  # a program's children are under it already
+        return replace(program, env=client.env, env_changes=(), wrapper=wrapper)
 
     def _is_qemu(self, path: str) -> bool:
         """Return whether a host program is qemu-user, which an SDK may ship under a name of its own."""
@@ -157,7 +157,7 @@ class Launcher:
             return False
         return self._machine != machine_number("/bin/sh") or self._context.test_list.is_for_target(path)
 
-    def _start_under_qemu(self, client: Client, program: TestSpec, name: str) -> None:
+    def _start_here(self, client: Client, program: TestSpec, name: str) -> None:
         context, env, libraries = self._context, dict(program.env), list[str]()
         if self._test.is_script:  # a child has its parent's libraries and variables already
             additions = context.build.additions.env

@@ -11,7 +11,7 @@ from doit_cross.devices.base import Device, GrowingSandbox, Meter, ProcessExit, 
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.inputs.path_map import in_sandbox
 from doit_cross.executor.mirror import beforehand
-from doit_cross.executor.mirror.commands import Command
+from doit_cross.executor.mirror.commands import NEITHER, Command
 from doit_cross.executor.mirror.device_log import DeviceLog
 from doit_cross.executor.mirror.host_files import CHANGE, LOOK, HostFiles, Note, no_note
 from doit_cross.executor.mirror.sharing import Variables, describes_this_host
@@ -108,6 +108,13 @@ class Mirror:
             self.files.offer(path, CHANGE, asker.note)
             self._flush()
             return f"{self.sandbox.path}/{in_sandbox(path)}" if self.files.status(path) else None
+
+    def give_to_command(self, asker: Asker, cwd: str, argv: Sequence[str]) -> list[str]:
+        """Send what a command's words name, and return them as they must be on the device. It need not ask or log."""
+        with self._lock:
+            words = Command(self, asker, NEITHER, cwd).answer("", argv, is_for_system=False).split("\0")
+            self._flush()
+        return words[words.index("") + 1 : -1]
 
     def answer(self, asker: Asker, question: str) -> str:
         """Send what a question of the library's asks for, and return the answer."""
