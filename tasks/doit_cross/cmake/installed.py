@@ -11,7 +11,7 @@ from msgspec import Struct
 from doit_cross.state.store import Store
 from doit_cross.system.files import changed_since, is_folder
 
-_KIND = "installed"
+_KIND = "plugin-installs"
 
 
 class _Installation(Struct):
