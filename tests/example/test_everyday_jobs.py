@@ -15,6 +15,7 @@ SHOWS = {
     "--preset": "ninja:armlinux.armv8.gcc@strict",
     "--with": "leak checks are switched off",
     "coverage": "% of",
+    "publish": "against HEAD: ",
     "bench": "times the baseline's",
 }
 

@@ -1,6 +1,6 @@
 """Applying every audit rule to a set of files."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from doit_cross.audit.contents import read_file_sets
@@ -10,7 +10,7 @@ from doit_cross.audit.rules.context import Defect, RuleContext, Undecided, Verdi
 from doit_cross.audit.rules.duplicates import duplicates
 from doit_cross.audit.sysroots import Sysroots
 from doit_cross.audit.targets import abi_name
-from doit_cross.config.release import Rule, byte_count
+from doit_cross.config.release import Rule, Waiver, byte_count
 from doit_cross.model.results import Finding
 
 RULES: dict[Rule, Callable[[RuleContext], Verdicts]] = {
@@ -58,15 +58,21 @@ def audit(paths: Iterable[tuple[str, Path]], policy: Policy) -> Report:
 def _apply_rules(
     context: RuleContext, whole: str, verdicts: list[tuple[str, Defect | Undecided]], report: Report
 ) -> None:
-    package = context.file_set.package
     verdicts += [(str(rule), verdict) for rule, check in RULES.items() for verdict in check(context)]
     verdicts += [(each.rule, Undecided(each.file, each.message)) for each in context.file_set.unchecked]
+    add_verdicts(report, verdicts, context.file_set.package, whole, context.settings.waive)
+
+
+def add_verdicts(
+    report: Report, verdicts: list[tuple[str, Defect | Undecided]], package: str, whole: str, waivers: Sequence[Waiver]
+) -> None:
+    """Add each rule's verdicts on one package to a report. `whole` is the file of a verdict that names none."""
     for rule, verdict in dict.fromkeys(verdicts):
         file = verdict.file or whole
         message = f"{verdict.message} (in {package})" if package and verdict.file else verdict.message
         reasons = [
             waiver.reason
-            for waiver in context.settings.waive
+            for waiver in waivers
             if waiver.rule == rule and matches(file, [waiver.file]) and matches(package or file, [waiver.package])
         ]
         if isinstance(verdict, Undecided):

@@ -92,6 +92,8 @@ class Audit(Section, frozen=True, kw_only=True):
     """Globs for the `native` methods that `RegisterNatives` binds, such as `org.example.Net.*`."""
     max_size: dict[str, str] = {}
     """Size limits for packages and the files in them, by glob: `{ "libnet.so" = "400 kB" }`."""
+    max_growth_percent: float | None = None
+    """With `--baseline`, the most that a binary or a whole package may grow. By default there is no limit."""
     max_unpacked: str = "8 GB"
     """The most that the audit unpacks from one package. A larger package is reported as unreadable."""
     waive: tuple[Waiver, ...] = ()
@@ -100,6 +102,8 @@ class Audit(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.min_api is not None and self.min_api < 1:
             raise ValueError("min_api is an API level, such as 24")
+        if self.max_growth_percent is not None and not self.max_growth_percent >= 0:
+            raise ValueError("max_growth_percent is a number, 0 or more")
         if self.max_glibc and "{" not in self.max_glibc:  # a placeholder is checked once it is filled in
             glibc_version(self.max_glibc)
         for size in (*self.max_size.values(), self.max_unpacked):

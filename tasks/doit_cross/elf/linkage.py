@@ -3,6 +3,7 @@
 pyelftools reads the headers. The section, symbol and version tables are unpacked in bulk, which is fifty times as fast.
 """
 
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -25,7 +26,7 @@ NEEDED, SONAME, RPATH, RUNPATH = 1, 14, 15, 29
 _VERSYM, _FLAGS_1, _VERDEF, _VERNEED = 0x6FFFFFF0, 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 _FLAG_TEXTREL, _FLAG_PIE, _WEAK_VERSION = 0x4, 0x08000000, 0x2
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_NOBITS, SHT_DYNSYM = 1, 2, 3, 8, 11
-_LOCAL, _WEAK = 0, 2
+_LOCAL, _WEAK, _UNIQUE = 0, 2, 10
 _MOST_VERSIONS = 0x8000
 _CHUNK = 1 << 20
 # The name of a type that only the C++ runtime defines. It outlives stripping and hidden visibility.
@@ -64,6 +65,16 @@ class Import(NamedTuple):
     version: str = ""
     library: str = ""
     """The library in which the linker found the symbol. Only a versioned symbol records this."""
+
+
+class Definition(NamedTuple):
+    """A symbol that other files can link to."""
+
+    name: str
+    version: str = ""
+    is_default: bool = True
+    """False for an older version, which only a file that names that version finds."""
+    is_weak: bool = False
 
 
 class Linkage(Struct, kw_only=True):
@@ -122,8 +133,20 @@ class Linkage(Struct, kw_only=True):
 
 def read_linkage(file: IO[bytes]) -> Linkage:
     """Read a file's linkage. Raise `DamagedElf` for a file that no loader or linker would accept."""
-    try:
+    with _parsing():
         return Reader(file).linkage()
+
+
+def read_definitions(file: IO[bytes]) -> list[Definition]:
+    """Read a shared library's exports, or an object's global symbols. Raise `DamagedElf`."""
+    with _parsing():
+        return Reader(file).definitions()
+
+
+@contextlib.contextmanager
+def _parsing() -> Iterator[None]:
+    try:
+        yield
     except DamagedElf:
         raise
     except PARSING_ERRORS as error:
@@ -141,6 +164,7 @@ class Reader:
         self._order = "<" if elf.little_endian else ">"
         self.entry_format = self._order + ("QQ" if elf.elfclass == 64 else "II")
         self.section_format = struct.Struct(self._order + ("IIQQQQIIQQ" if elf.elfclass == 64 else "10I"))
+        self._symbol_format = struct.Struct(self._order + ("IBxH16x" if elf.elfclass == 64 else "I8xBxH"))
         segments = self._table(structs.Elf_Phdr.sizeof(), elf["e_phoff"], elf["e_phentsize"], elf["e_phnum"])
         sections = self._table(self.section_format.size, elf["e_shoff"], elf["e_shentsize"], elf.num_sections())
         step = elf["e_phentsize"] or 1
@@ -213,6 +237,24 @@ class Reader:
         libraries = {value for tag, value in self.entries if tag in (NEEDED, SONAME)}
         return libraries | {name for name, _, _ in self._symbols()}
 
+    def definitions(self) -> list[Definition]:
+        symbols, strings = self._symbols(), self.strings
+        table = next((each for each in self._sections if each.sh_type == SHT_SYMTAB), None)
+        if table and self.elf["e_type"] == "ET_REL":
+            symbols = self._unpack_symbols(self._section_bytes(table))
+            strings = self._section_bytes(self._sections[table.sh_link])
+        versions = {index: name for index, name in self._defined_versions().items() if index > 1}  # 1 is the file
+        return [
+            Definition(
+                _string(strings, name),
+                versions.get(index % _MOST_VERSIONS, ""),
+                is_default=index < _MOST_VERSIONS,
+                is_weak=binding in (_WEAK, _UNIQUE),
+            )
+            for (name, binding, is_defined), index in zip(symbols, self._version_indexes(len(symbols)), strict=True)
+            if name and binding != _LOCAL and is_defined
+        ]
+
     def _named(self, *prefixes: bytes) -> list[SectionHeader]:
         """Return the sections whose names start so. Decoding each name would be most of the work for a C++ object."""
         starts = {found.start() for prefix in prefixes for found in re.finditer(re.escape(prefix), self._names)}
@@ -256,9 +298,7 @@ class Reader:
         found.text_relocations = _TEXTREL in self._tags or bool(self._tags.get(_FLAGS, 0) & _FLAG_TEXTREL)
         versions = self._read_versions(found)
         symbols = self._symbols()
-        indexes = [0] * len(symbols)
-        if _VERSYM in self._tags:
-            indexes = list(self._unpack(f"{len(symbols)}H", self._offset(self._tags[_VERSYM])))
+        indexes = self._version_indexes(len(symbols))
         imports, exports = [], set()
         for (name, binding, is_defined), index in zip(symbols, indexes, strict=True):
             if name and binding != _LOCAL and is_defined:
@@ -271,11 +311,16 @@ class Reader:
         """Return each dynamic symbol's name offset, its binding, and whether it is defined here."""
         if _SYMTAB not in self._tags:
             return []
-        layout = struct.Struct(self._order + ("IBxH16x" if self.elf.elfclass == 64 else "I8xBxH"))
         sizes = [each.sh_size for each in self._sections if each.sh_type == SHT_DYNSYM]
         start = self._offset(self._tags[_SYMTAB])
-        table = self._bytes(start, sizes[0] if sizes else self._room_at(self._tags[_SYMTAB], layout.size))
-        return [(name, info >> 4, section != 0) for name, info, section in layout.iter_unpack(table)]
+        size = sizes[0] if sizes else self._room_at(self._tags[_SYMTAB], self._symbol_format.size)
+        return self._unpack_symbols(self._bytes(start, size))
+
+    def _unpack_symbols(self, table: bytes) -> list[tuple[int, int, bool]]:
+        return [(name, info >> 4, section != 0) for name, info, section in self._symbol_format.iter_unpack(table)]
+
+    def _version_indexes(self, count: int) -> tuple[int, ...]:
+        return self._unpack(f"{count}H", self._offset(self._tags[_VERSYM])) if _VERSYM in self._tags else (0,) * count
 
     def _room_at(self, address: int, entry_size: int) -> int:
         """Return a table's size when there are no section headers. It ends where the next dynamic table begins."""
@@ -295,12 +340,12 @@ class Reader:
                     versions[index] = _string(self.strings, name), library
                     if not flags & _WEAK_VERSION:
                         found.versions_needed.setdefault(library, []).append(versions[index][0])
-        if _VERDEF in self._tags:
-            found.versions_defined = frozenset(
-                _string(self.strings, self._unpack("I", start + first)[0])
-                for start, (first,) in self._chain("12xII", self._offset(self._tags[_VERDEF]))
-            )
+        found.versions_defined = frozenset(self._defined_versions().values())
         return versions
+
+    def _defined_versions(self) -> dict[int, str]:
+        entries = self._chain("4xH6xII", self._offset(self._tags[_VERDEF])) if _VERDEF in self._tags else ()
+        return {index: _string(self.strings, self._unpack("I", start + first)[0]) for start, (index, first) in entries}
 
     def _chain(self, layout: str, start: int) -> Iterator[tuple[int, list[int]]]:
         """Follow records whose last field is the distance to the next."""

@@ -16,6 +16,11 @@ _INDEXES = (b"/", b"//", b"/SYM64/")
 
 def read_objects(file: IO[bytes]) -> Iterator[Linkage | None]:
     """Yield each member's linkage, or None where it is no ELF file, such as bitcode. Raise `DamagedElf`."""
+    return (read_linkage(member) if member else None for member in members_of(file))
+
+
+def members_of(file: IO[bytes]) -> Iterator[IO[bytes] | None]:
+    """Yield each member, or None where it is no ELF file. Raise `DamagedElf`."""
     end = file.seek(0, os.SEEK_END)
     position = file.seek(len(ARCHIVE_MAGIC))
     while position < end:
@@ -28,5 +33,5 @@ def read_objects(file: IO[bytes]) -> Iterator[Linkage | None]:
             content = file.read(size)
             if name.startswith(b"#1/") and name[3:].isdigit():  # BSD puts a long name before the content
                 content = content[int(name[3:]) :]
-            yield read_linkage(io.BytesIO(content)) if content.startswith(MAGIC) else None
+            yield io.BytesIO(content) if content.startswith(MAGIC) else None
         position = file.seek(position + _HEADER_SIZE + size + size % 2)

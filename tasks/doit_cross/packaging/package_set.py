@@ -1,18 +1,21 @@
 """Collecting and auditing one step's packages before they go into `dist/`."""
 
 import glob
-from collections.abc import Collection, Sequence
+import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from doit_cross.audit.auditor import audit
-from doit_cross.audit.policy import Policy
-from doit_cross.config.release import Waiver
+from doit_cross.audit.auditor import add_verdicts, audit
+from doit_cross.audit.inventory import PACKAGE_SUFFIXES
+from doit_cross.audit.policy import Policy, Report
+from doit_cross.config.release import Audit, Waiver, byte_count
 from doit_cross.model.errors import Failed
-from doit_cross.model.results import Package
+from doit_cross.model.results import Finding, Package
 from doit_cross.packaging import dist
+from doit_cross.packaging.baseline import Baseline
 from doit_cross.packaging.built_variant import BuiltVariant
 from doit_cross.packaging.manifest import (
     CHECKSUMS_SUFFIX,
@@ -24,24 +27,22 @@ from doit_cross.packaging.manifest import (
     source_of,
 )
 from doit_cross.packaging.reproducible import write_tar
-from doit_cross.packaging.uncommitted import uncommitted_files
 from doit_cross.state.signature import summarize
 from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import display_path
 from doit_cross.system.folders import DIST
 
-_SHOWN_AS_PACKAGES = (".tar.gz", ".aar", ".jar", ".whl", ".zip", ".apk")
+REJECTED = "rejected"
+"""The folder, in a step's scratch folder, of the files that failed the audit."""
 
 
 class PackageSet:
     """The packages of one step, which are audited together and share a manifest."""
 
     def __init__(
-        self, context: StepContext, builds: Sequence[BuiltVariant], label: str, inputs: Collection[str]
+        self, context: StepContext, builds: Sequence[BuiltVariant], label: str, uncommitted: list[str]
     ) -> None:
-        """`inputs` names the files that are known to go into the packages."""
-        self._context, self.builds = context, builds
-        self._uncommitted = uncommitted_files(context.session, [each.build for each in builds], inputs)
+        self._context, self.builds, self._uncommitted = context, builds, uncommitted
         self.stem = f"{builds[0].name}-{builds[0].version}-{label}"
         """The prefix of the names of its archive, manifest, checksums and symbols."""
         self.symbols = context.scratch() / "symbols"
@@ -80,21 +81,27 @@ class PackageSet:
             raise Failed(f"{display_path(file, self._context.root)} was not written, so it cannot become {DIST}/{name}")
         self._files[name] = file
 
-    def audit_and_finish(self) -> dict[str, Path]:
+    def audit_and_finish(self, baseline: Callable[[], Baseline] | None) -> dict[str, Path]:
         """Audit what was added. Return it with its symbols, manifest and checksums, by their names in `dist/`."""
         if not self._files:
             return {}
         result, scratch = self._context.result, self._context.scratch()
         for note in dict.fromkeys(note for each in self.builds for note in each.notes()):
             self._context.note(note)
-        report = audit(self._files.items(), self._policy())
+        policy = self._policy()
+        report = audit(self._files.items(), policy)
+        if baseline and not any(finding.rule == "unreadable" for finding in report.findings):
+            self._compare(baseline(), policy.settings, report)
         result.findings, result.unchecked = report.findings, report.unchecked
         if report.findings:
+            for name, file in self._files.items():
+                (scratch / REJECTED / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, scratch / REJECTED / name)
             rules = ", ".join(dict.fromkeys(finding.rule for finding in report.findings))
             raise Failed(
                 f"the audit failed ({rules}), so nothing went into {DIST}/",
                 "fix each finding or add it to audit.waive; "
-                f"the files are in {display_path(scratch, self._context.root)}",
+                f"the files are in {display_path(scratch / REJECTED, self._context.root)}",
             )
         if report.waived:
             self._context.note(f"{result.task}: findings waived, and listed in the manifest: {len(report.waived)}")
@@ -109,9 +116,17 @@ class PackageSet:
         checksums.write_bytes(checksum_lines({each.file: each.sha256 for each in listed}))
         # The manifest goes last: `upload` takes it to mean that the rest is there.
         files = {**self._files, self.stem + CHECKSUMS_SUFFIX: checksums, self.stem + MANIFEST_SUFFIX: manifest}
-        to_report = [each for each in packages if each.file.endswith(_SHOWN_AS_PACKAGES)] or packages
+        to_report = [each for each in packages if each.file.endswith(PACKAGE_SUFFIXES)] or packages
         result.packages = [Package(f"{DIST}/{each.file}", each.size, each.sha256) for each in to_report]
         return files
+
+    def _compare(self, baseline: Baseline, settings: Audit, report: Report) -> None:
+        for name, found in baseline.compare(self._files, byte_count(settings.max_unpacked)).items():
+            if found:
+                self._context.result.comparisons.append(found.result(f"{DIST}/{name}"))
+                add_verdicts(report, found.verdicts(settings.max_growth_percent), name, name, settings.waive)
+            else:
+                report.unchecked.append(Finding("abi", name, f"the baseline {baseline.name} has no package like it"))
 
     def _note_checkout_paths(self, shipped: set[str]) -> None:
         if tied := sorted({name for each in self.builds for name in each.with_absolute_rpath(shipped)}):

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
+from doit_cross.audit.inventory import MANIFEST_NAMES
 from doit_cross.audit.policy import matches
 from doit_cross.cmake.install import install_prefix
 from doit_cross.elf.binary import read_binary
@@ -19,9 +20,6 @@ from doit_cross.state.signature import summarize
 from doit_cross.state.step_context import StepContext
 from doit_cross.system.files import is_within, sha256_of
 from doit_cross.system.processes import check_cancelled
-
-_MANIFEST_NAMES = ("manifest.json", "doit-cross-manifest.json")
-"""The manifest's name in the archive, and the name to use if the project already has such a file."""
 
 
 def pack_archive(context: StepContext, package_set: PackageSet, contents: PackageFiles, staging: Path | None) -> None:
@@ -65,7 +63,7 @@ def pack_archive(context: StepContext, package_set: PackageSet, contents: Packag
             f"the checkout's path is in {summarize(tied)}, so another folder gives other bytes; "
             "where __FILE__ is the cause, set cmake.relative_file_macro"
         )
-    package_set.manifest().write(folder_to_pack / _MANIFEST_NAMES[os.path.lexists(folder_to_pack / _MANIFEST_NAMES[0])])
+    package_set.manifest().write(folder_to_pack / MANIFEST_NAMES[os.path.lexists(folder_to_pack / MANIFEST_NAMES[0])])
     write_tar(folder_to_pack, context.scratch() / "archive.tar.gz", package_set.stem)
     package_set.add(context.scratch() / "archive.tar.gz", f"{package_set.stem}.tar.gz")
 

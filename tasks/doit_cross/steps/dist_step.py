@@ -1,16 +1,18 @@
 """The base of the steps that put packages in `dist/`, and their record of inputs and outputs."""
 
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
 from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.config.resolved import Build
+from doit_cross.model.command import Command
 from doit_cross.model.errors import UsageError
-from doit_cross.model.results import Finding, Package
+from doit_cross.model.results import Comparison, Finding, Package
 from doit_cross.packaging import dist
 from doit_cross.packaging.built_variant import BuiltVariant
 from doit_cross.packaging.manifest import source_of
@@ -27,9 +29,11 @@ from doit_cross.system.folders import DIST
 
 if TYPE_CHECKING:
     from doit_cross.packaging.package_set import PackageSet
+    from doit_cross.steps.package_baseline import BaselineSource
 
 _KIND = "receipts"
 _REVISION = "the source revision"
+BASELINE = "the baseline"
 _OWN_CODE = ("audit/**/*.py", "elf/*.py", "packaging/*.py", "steps/publish.py")
 
 
@@ -44,6 +48,15 @@ class DistRecord(Struct, kw_only=True):
     """The files that were made, as paths relative to `dist/`."""
     packages: list[Package] = []
     unchecked: list[Finding] = []
+    comparisons: list[Comparison] = []
+
+
+class _Inputs(NamedTuple):
+    """A step's inputs at one moment."""
+
+    entries: dict[str, str]
+    uncommitted: list[str]
+    """The files among them that no commit holds."""
 
 
 def archive_of(session: Session, build: Build) -> Path | None:
@@ -65,8 +78,8 @@ class _OutputOwners:
 
 
 def _relevant(inputs: dict[str, str], record: DistRecord) -> dict[str, str]:
-    """Return the inputs that count. The source revision counts only if a manifest, which names it, was written."""
-    return {name: value for name, value in inputs.items() if record.delivered or name != _REVISION}
+    """Return the inputs that count. The source revision and the baseline do only if a package was written."""
+    return {name: value for name, value in inputs.items() if record.delivered or name not in (_REVISION, BASELINE)}
 
 
 def _own_code_fingerprint(session: Session) -> str:
@@ -117,26 +130,33 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
         if self._is_configured(context):
             self.add_content_inputs(signature, context, [BuiltVariant(context, build) for build in self.builds()])
 
+    def baseline_commands(self, context: StepContext) -> Sequence[Command]:
+        source = self._baseline_source(context)
+        return source.commands() if source else ()
+
     def outputs(self, context: StepContext) -> Sequence[Path]:
         return self._outputs(context, self._record(context))
 
     def reasons(self, context: StepContext) -> list[str]:
         if not self._is_configured(context):
             return ["it has not been configured"]
-        return self._changes(context, self._inputs(context))
+        return self._changes(context, self._inputs(context).entries)
 
     def run(self, context: StepContext) -> None:
         inputs, record = self._inputs(context), self._record(context)
-        if changes := self._changes(context, inputs) or ["-a was given"] * context.session.options.always:
+        if changes := self._changes(context, inputs.entries) or ["-a was given"] * context.session.options.always:
             context.start(summarize(changes))
+            if baseline := self._baseline_source(context):
+                baseline.read_files()
             left = self._remove_from_dist(context)
             with self.without_leftovers(context):
-                self._make(context, inputs)
+                self._make(context, inputs, baseline)
             current = set(ownership.snapshot(context.session, self.outputs(context)))
             old = {path: claim for path, claim in left.items() if path not in current}
             ownership.report_left_files(context.session, old, "it belongs to an earlier package")
         else:
             context.result.packages, context.result.unchecked = record.packages, record.unchecked
+            context.result.comparisons = record.comparisons
         context.session.service(_OutputOwners).add(self.name, self._record(context).delivered)
 
     def forget(self, context: StepContext) -> None:
@@ -145,19 +165,19 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
     def clean(self, context: StepContext, *, dry_run: bool) -> list[Path]:
         return context.made_files().clean(self.outputs(context), self._listed_in_manifests(context), dry_run=dry_run)
 
-    def _make(self, context: StepContext, inputs: dict[str, str]) -> None:
+    def _make(self, context: StepContext, before: _Inputs, baseline: "BaselineSource | None") -> None:
         from doit_cross.packaging.package_set import PackageSet
 
         builds = [BuiltVariant(context, build) for build in self.builds()]
-        package_set = PackageSet(context, builds, self.label(), inputs)
+        package_set = PackageSet(context, builds, self.label(), before.uncommitted)
         remove(context.scratch())
         context.scratch().mkdir(parents=True)
         try:
             dist.make_room(context.session, self._declared_in_dist(context))
             self.pack(context, package_set)
             record = DistRecord(read=sorted(display_path(path, context.root) for path in package_set.read))
-            inputs = inputs | self._digests(context, [context.root / path for path in record.read])
-            files = package_set.audit_and_finish()
+            inputs = before.entries | self._digests(context, [context.root / path for path in record.read])
+            files = package_set.audit_and_finish(baseline.baseline if baseline else None)
             self._install(context, files)
             record.delivered = list(files)
         except BaseException:
@@ -165,7 +185,8 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
             raise
         remove(context.scratch())
         record.packages, record.unchecked = context.result.packages, context.result.unchecked
-        now, created = self._inputs(context), {display_path(path, context.root) for path in package_set.created}
+        record.comparisons = context.result.comparisons
+        now, created = self._inputs(context).entries, {display_path(path, context.root) for path in package_set.created}
         inputs |= {name: now[name] for name in created & now.keys()}
         if now.items() <= inputs.items():  # otherwise an input changed meanwhile
             record.signed = _relevant(inputs, record) | self._digests(context, self._outputs(context, record))
@@ -185,7 +206,20 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
         made, folder = self._listed_in_manifests(context) | context.made_files().created(), context.root / DIST
         context.session.store.remove(_KIND, self.name)
         in_dist = {path: digest for path, digest in made.items() if is_within(path, folder)}
+        if baseline := self._baseline_source(context):
+            # The user has a use for the baseline, and so it is theirs from now on.
+            named = set(map(os.path.realpath, baseline.files.values()))
+            theirs = [path for path in in_dist if os.path.realpath(path) in named]
+            context.made_files().forget(theirs)
+            in_dist = {path: digest for path, digest in in_dist.items() if path not in theirs}
         return ownership.remove_if_ours(context.session, in_dist, [folder])
+
+    def _baseline_source(self, context: StepContext) -> "BaselineSource | None":
+        if not context.session.options.baseline:
+            return None
+        from doit_cross.steps.package_baseline import BaselineSource
+
+        return BaselineSource(context, self.builds())
 
     def _listed_in_manifests(self, context: StepContext) -> dict[str, str]:
         if not self._is_configured(context):
@@ -202,7 +236,7 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
         files = [*(context.root / path for path in record.read), *self._outputs(context, record)]
         return differences(record.signed, _relevant(inputs, record) | self._digests(context, files))
 
-    def _inputs(self, context: StepContext) -> dict[str, str]:
+    def _inputs(self, context: StepContext) -> _Inputs:
         builds = [BuiltVariant(context, build) for build in self.builds()]
         signature = context.session.signature()
         self.add_content_inputs(signature, context, builds)
@@ -211,9 +245,12 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
         source = builds[0].build.source
         is_apart = source != context.root and (not is_within(source, context.root) or (source / ".git").exists())
         revisions = [source_of(context.root, source), source_of(source) if is_apart else None]
-        signature.value(_REVISION, [revisions, uncommitted_files(context.session, self.builds(), signature.entries)])
+        uncommitted = uncommitted_files(context.session, self.builds(), signature.entries)
+        signature.value(_REVISION, [revisions, uncommitted])
         signature.value("doit-cross", _own_code_fingerprint(context.session))
-        return signature.entries
+        if baseline := self._baseline_source(context):
+            baseline.add_inputs(signature)
+        return _Inputs(signature.entries, uncommitted)
 
     def _digests(self, context: StepContext, paths: Sequence[Path]) -> dict[str, str]:
         signature = context.session.signature()

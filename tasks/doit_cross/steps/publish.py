@@ -33,6 +33,9 @@ from doit_cross.system.folders import DIST
 if TYPE_CHECKING:
     from doit_cross.packaging.package_set import PackageSet
 
+_INSTALLED = "opaque-installs"
+"""The kind of the records of what install rules with unknown inputs last installed."""
+
 
 class PublishStep(DistStep, frozen=True, kw_only=True):
     """The step that packs one variant's installed files, or its `publish.folder`, into an audited archive."""
@@ -45,7 +48,8 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
         )
 
     def commands(self, context: StepContext) -> Sequence[Command]:
-        return () if self._folder() else self._install_commands(context, self._staging(context))
+        installing = () if self._folder() else self._install_commands(context, self._staging(context))
+        return [*installing, *self.baseline_commands(context)]
 
     def builds(self) -> Sequence[Build]:
         return [self.build]
@@ -60,9 +64,7 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
         with SourceOutputs(session, self.build).in_place(load_snapshot(session.store, self.build.name), is_shared=True):
             if self._is_opaque(context):
                 with self.without_leftovers(context), self._installed(context) as (_, contents):
-                    session.store.write(
-                        "installed", self.name, {name: _digest(path) for name, path in contents.items()}
-                    )
+                    session.store.write(_INSTALLED, self.name, {name: _digest(path) for name, path in contents.items()})
             super().run(context)
 
     def add_content_inputs(self, signature: Signature, context: StepContext, variants: Sequence[BuiltVariant]) -> None:
@@ -76,7 +78,7 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
         if folder:
             return
         if self._is_opaque(context):
-            installed = context.session.store.read("installed", self.name, dict[str, str]) or {}
+            installed = context.session.store.read(_INSTALLED, self.name, dict[str, str]) or {}
             signature.entries |= {f"the installed {name}": digest for name, digest in installed.items()}
         else:
             signature.files(self._rules().inputs)
@@ -168,7 +170,7 @@ class PluginPackageStep(DistStep, frozen=True, kw_only=True):
         return "pack and audit"
 
     def commands(self, context: StepContext) -> Sequence[Command]:
-        return self.action.commands
+        return [*self.action.commands, *(() if self.action.receipt else self.baseline_commands(context))]
 
     def builds(self) -> Sequence[Build]:
         """Return the variant whose name the action ends in, or all variants if there is none."""

@@ -62,7 +62,15 @@ def held_by_git(copies: Mapping[str, str]) -> set[str]:
 
 def head_commit(folder: str | os.PathLike[str]) -> str:
     """Return the commit that git has checked out around a folder, or an empty string."""
-    return "".join(_ask(os.fspath(folder), (*_GIT, "rev-parse", "--verify", "--quiet", "HEAD")) or ()).strip()
+    return commit_of(folder, "HEAD")
+
+
+def commit_of(folder: str | os.PathLike[str], revision: str) -> str:
+    """Return the commit that a revision names in the repository around a folder, or an empty string."""
+    if revision.startswith("-"):
+        return ""
+    argv = (*_GIT, "rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
+    return "".join(_ask(os.fspath(folder), argv) or ()).strip()
 
 
 def has_own_commits(clone: str) -> bool:

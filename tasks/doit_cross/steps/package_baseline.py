@@ -1,0 +1,117 @@
+"""Getting what `--baseline` names for a step that packs: a package, a folder of them, or a revision's own."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from doit_cross.audit.inventory import PACKAGE_SUFFIXES
+from doit_cross.config.release import byte_count
+from doit_cross.config.resolved import Build
+from doit_cross.model.command import Command
+from doit_cross.model.errors import CrossError, Failed, Unavailable, UsageError
+from doit_cross.model.results import StepResult
+from doit_cross.packaging.baseline import Baseline, packages_among, read_baseline
+from doit_cross.packaging.package_set import REJECTED
+from doit_cross.reports.summary_file import read_summary
+from doit_cross.state.signature import Signature
+from doit_cross.state.step_context import StepContext
+from doit_cross.steps.baseline import WITHOUT_HOOK_VARIABLES, check_out_baseline, lent_files
+from doit_cross.steps.dist_step import BASELINE
+from doit_cross.steps.job_slots import VARIABLE, JobSlots
+from doit_cross.system.files import display_path, resolve, walk
+from doit_cross.system.folders import DIST
+from doit_cross.system.locks import locked
+from doit_cross.system.version_control import commit_of
+
+
+class BaselineSource:
+    """Where one step's earlier packages come from."""
+
+    def __init__(self, context: StepContext, builds: Sequence[Build]) -> None:
+        options = context.session.options
+        self._context, self._builds, self._given = context, builds, options.baseline
+        self._max_bytes = byte_count(builds[0].settings.audit.max_unpacked)
+        self._path = resolve(options.typed_in, options.baseline)
+        self._read: Baseline | None = None
+        self.files: dict[str, Path] = {}
+        """The packages that the user named, by their names. Empty for a revision."""
+        if os.path.isabs(options.baseline) and self._path.is_file():
+            self.files = {self._path.name: self._path}
+        elif self._path.is_dir():
+            found = (each for each in sorted(self._path.iterdir()) if each.name.endswith(PACKAGE_SUFFIXES))
+            self.files = {each.name: each for each in found if each.is_file()}
+
+    def commands(self) -> list[Command]:
+        """Return the command that a revision's clone runs: the same step, for the same variants."""
+        options, variants = self._context.session.options, [build.variant for build in self._builds]
+        if self.files:
+            return []
+        values = {
+            "arm_os": [each.os for each in variants],
+            "arm_abi": [each.abi for each in variants if not each.is_host],
+            "arm_lang": [each.lang for each in variants],
+            "with": [feature for each in variants for feature in each.features],
+            "variant": [each.name for each in variants],
+            "preset": [options.preset] if options.preset else [],
+            "define": [f"{key}={value}" for key, value in options.defines.items()],
+            "device": list(options.devices),
+        }
+        flags = [f"--{name}={value}" for name, each in values.items() for value in dict.fromkeys(each)]
+        flags += ["--offline"] if options.offline else []
+        return [Command((sys.executable, "-m", "doit", self._context.result.task, *flags))]
+
+    def add_inputs(self, signature: Signature) -> None:
+        """Add what the earlier packages depend on. Raise `UsageError` if there are none to be had."""
+        root, digest = self._context.root, self._context.session.digests.of
+        if self.files and self._path.resolve() == (root / DIST).resolve():
+            raise UsageError(f"{DIST}/ cannot be the baseline, since the new packages go there", "name a copy of it")
+        if self.files:
+            signature.value(BASELINE, {name: digest(file) for name, file in self.files.items()})
+            return
+        if not (commit := commit_of(root, self._given)):
+            remedy = "name a commit that this clone has (in CI, fetch it first), or a package of an earlier release"
+            raise UsageError(f"the baseline {self._given} is no git revision, package or folder of packages", remedy)
+        lent = [digest(root / name) for name in lent_files(self._builds[0])]
+        signature.value(BASELINE, [self._given, commit, lent, self._context.session.options.defines])
+
+    def read_files(self) -> None:
+        """Read the user's packages now, as one may lie where a new package is about to go."""
+        if self.files:
+            files = self.files if self._path.is_file() else packages_among(self.files)
+            self._read = read_baseline(display_path(self._path, self._context.root), files, self._max_bytes)
+
+    def baseline(self) -> Baseline:
+        """Return the earlier packages. A revision is built first, which costs little once it has been."""
+        if self._read:
+            return self._read
+        context = self._context
+        with locked(context.session.state / "baseline.lock"):  # several steps may share a clone
+            root, _ = check_out_baseline(context, self._builds, self._given)
+            result = self._pack(root)
+            files = {os.path.relpath(each.file, DIST): root / each.file for each in result.packages}
+            if result.findings:  # today's audit may refuse what was released, and that is still the baseline
+                rejected = root / display_path(context.scratch(), context.root) / REJECTED
+                files = {os.path.relpath(path, rejected): Path(path) for path in walk(rejected)}
+            return read_baseline(self._given, packages_among(files), self._max_bytes, is_revision=True)
+
+    def _pack(self, root: Path) -> StepResult:
+        context, summary = self._context, self._context.scratch() / "baseline.json"
+        context.note(f"packing the baseline {self._given} in {display_path(root, context.root)}")
+        apart = StepContext(context.session, f"baseline:{context.result.task}")  # its log explains no finding of ours
+        with context.session.service(JobSlots).take(1) as jobs:
+            (command,) = self.commands()
+            command = Command((*command.argv, f"--summary={summary}"), cwd=root, env={VARIABLE: str(jobs)})
+            with contextlib.suppress(Failed):  # its summary tells a finding from a failure
+                apart.execute(command, launcher=WITHOUT_HOOK_VARIABLES)
+        context.result.commands += apart.result.commands
+        try:
+            steps = read_summary(summary).steps
+        except CrossError:
+            steps = []
+        own = (step for step in steps if step.task == context.result.task)
+        if result := next((step for step in own if step.status in ("ran", "fresh") or step.findings), None):
+            return result
+        context.result.log = apart.result.log
+        raise Unavailable(f"the baseline {self._given} cannot be packed", "see the log, or choose another")
