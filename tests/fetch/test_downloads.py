@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import random
 import shutil
 import ssl
@@ -16,6 +17,7 @@ from doit_cross.config.settings import Settings
 from doit_cross.fetching.pins import versions
 from doit_cross.fetching.urls import base_name, public
 from doit_cross.model.errors import Unavailable, UsageError
+from doit_cross.state.c_programs import programs_folder
 from support.cli import need
 from support.http import Server
 from support.sources import sha256, tarball, texts
@@ -231,3 +233,17 @@ def test_no_password_shows_however_it_is_spelt(tmp_path_factory, password):
 def test_any_url_ends_in_a_name_that_stays_in_dest(tmp_path_factory, rest):
     name = base_name(f"https://example.invalid/{rest}", tmp_path_factory.getbasetemp())
     assert name not in ("", ".", "..") and not {"/", "\0"} & set(name)
+
+
+def test_a_second_user_of_a_cache_reads_the_first_ones_files_and_writes_only_its_own(
+    bench, other, server, cache, monkeypatch
+):
+    url = server.offer("lib.tar.gz", ONE)
+    bench.fetch(url=url)
+    first = sorted((cache / "fetch-1").rglob("*"))
+    monkeypatch.setattr(os, "geteuid", lambda: 54321)
+    other.fetch(url=url, offline=True)
+    assert texts(other.dest) == {"a": "1"}
+    other.fetch(url=server.offer("new.tar.gz", TWO))
+    assert sorted((cache / "fetch-1").rglob("*")) == first
+    assert programs_folder() == cache / "user-54321/programs"
