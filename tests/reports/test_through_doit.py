@@ -7,6 +7,7 @@ import shlex
 import pytest
 from junitparser import JUnitXml
 
+from doit_cross.cmake.diagnostics import with_absolute_path
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Failed
 from doit_cross.model.options import Options
@@ -53,6 +54,7 @@ def test_failures_are_shown_and_can_be_repeated(tmp_path):
     assert re.search(r"(?m)^::error file=check.c,line=7,.*undeclared", output)
     assert "undeclared" in (project.root / re.search(r"(?m)^ +log: (.*)", output)[1]).read_text()
     assert JUnitXml.fromfile(str(project.root / "out/junit.xml")).errors
+    assert "failed   ninja:armlinux.armv8.gcc: error at check.c:7\n" in output
 
     project.edit("check.c", "one", "1")
     output = project.doit("test_arm", *reports, code=1).output
@@ -76,3 +78,22 @@ def test_a_step_that_prints_without_end_is_stopped(tmp_path, monkeypatch):
     with pytest.raises(Failed, match="yes printed over"):
         step.execute(Command(("yes",)))
     assert step.log.stat().st_size < 1100
+
+
+def test_a_compile_error_under_ccache_has_a_path_that_opens_from_anywhere(tmp_path):
+    need("cmake", "ninja", "gcc", "ccache")
+    project = Checkout(tmp_path / "my net", PROJECT | {"doit-cross.toml": 'ccache = { enabled = true, dir = "cc" }'})
+    assert f"| {project.root}/check.c:7:" in project.doit("build", "--arm_os=host", code=1).output
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("In file included from ../../a b.h:1,", "In file included from ROOT/a b.h:1,"),
+        ("../../../a b.h: In function 'f':", "ROOT/a b.h: In function 'f':"),  # from a subfolder, as under Make
+        ("../../gone.c:1:2: error: x", "../../gone.c:1:2: error: x"),
+    ],
+)
+def test_only_a_path_that_leads_to_a_file_is_made_absolute(tmp_path, line, expected):
+    (tmp_path / "a b.h").touch()
+    assert with_absolute_path(tmp_path / "build/v", line.encode()).decode() == expected.replace("ROOT", str(tmp_path))

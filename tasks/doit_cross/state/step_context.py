@@ -50,9 +50,14 @@ class StepContext:
         return MadeFiles(self.session, self.session.store, self.result.task)
 
     def execute(
-        self, command: Command, on_line: Callable[[str], None] | None = None, *, launcher: Command | None = None
+        self,
+        command: Command,
+        on_line: Callable[[str], None] | None = None,
+        *,
+        launcher: Command | None = None,
+        edit: Callable[[bytes], bytes] = lambda line: line,
     ) -> None:
-        """Run a command, streaming its output to the step's log. A launcher's arguments and variables are not shown."""
+        """Run a command, streaming its output through `edit` to the step's log. A launcher is not shown."""
         launcher = launcher or Command(())
         # A program that is missing is started without the launcher, so that the error names it.
         prefix = launcher.argv if "=" not in command.argv[0] and self.machine.which(command.argv[0]) else ()
@@ -69,7 +74,7 @@ class StepContext:
             assert child.stdout
             logged = 0
             while line := child.stdout.readline(_LONGEST_LINE):
-                logged += log.write(redact_bytes(line))
+                logged += log.write(redact_bytes(edit(line)))
                 if logged > MAX_LOG_BYTES:
                     raise Failed(f"{Path(argv[0]).name} printed over {MAX_LOG_BYTES >> 30} GB", "look for a loop")
                 disk_is_full |= b"No space left on device" in line

@@ -13,6 +13,7 @@ from doit_cross.cmake.build_tools import build_tool
 from doit_cross.cmake.codemodel import CodeModel, load_codemodel, require_codemodel
 from doit_cross.cmake.configured import accept_rewritten_outputs, load_configure_record
 from doit_cross.cmake.content_tracker import BuildCommands, ContentTracker, forget_build, load_snapshot
+from doit_cross.cmake.diagnostics import with_absolute_path
 from doit_cross.cmake.folder import link_compile_commands
 from doit_cross.cmake.inventory import Inventory
 from doit_cross.config.resolved import Build, Suite
@@ -164,7 +165,11 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
                 context.session.service(JobSlots).take(self.variants if is_shared else 1) as jobs,
                 programs.serving_build(launcher) as served,
             ):
-                context.execute(self._command(context, targets, jobs), on_line, launcher=served)
+                edit = functools.partial(with_absolute_path, self.build.folder)
+                try:
+                    context.execute(self._command(context, targets, jobs), on_line, launcher=served, edit=edit)
+                except Failed as error:
+                    raise _build_failure(context, error) from None
 
         def first(launcher: Command, targets: set[str]) -> None:
             self._empty_publish_folder(context)
@@ -300,6 +305,18 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
 
 def _always_run(tracker: ContentTracker) -> list[str]:
     return [f"{os.path.basename(name).removesuffix('.util')} always runs" for name in tracker.snapshot.always_run]
+
+
+def _build_failure(context: StepContext, error: Failed) -> Failed:
+    """Name the place of the build's first error. CMake only started the build tool, so its status says nothing."""
+    from doit_cross.reports.logs import excerpt
+
+    if not error.message.startswith("cmake exited"):
+        return error
+    found = excerpt(context.result, context.root)
+    return Failed(
+        f"error at {display_path(found.file, context.root)}:{found.line}" if found.file else "the build failed"
+    )
 
 
 def _repeated_work(tracker: ContentTracker) -> list[str]:
