@@ -99,6 +99,7 @@ def test_a_slowdown_against_a_revision_fails_and_the_checkout_is_untouched(tmp_p
     assert (conv["ratio"], conv["interval"]) == (1.2, [1.2, 1.2])
     assert (pool["status"], pool["seconds"]) == ("unchanged", 7e-9)
     assert "slower than HEAD: conv<8> by 20%" in run.output
+    assert "building the baseline HEAD; its log is .doit-cross/logs/finish.bench.log" in run.output
     assert "conv&lt;8&gt;" in page.read_text()
     assert 'class="track ratio slower"' in page.read_text()
     assert (git(project, "status", "--porcelain"), git(project, "reflog"), git(project, "worktree", "list")) == before
@@ -163,6 +164,12 @@ def test_in_a_git_hook_the_baseline_sees_its_own_repository(tmp_path):
     words = ("bench", "--program=stated", "--arm_os=host", "--baseline=HEAD~", "--", "scale.txt")
     project.doit(*words, env={"GIT_DIR": str(project.root / ".git")})
     assert sorted(each.read_text() for each in project.root.rglob("subject")) == ["new\n", "old\n"]
+
+
+def test_a_failure_in_a_matrix_is_repeated_for_all_its_variants(tmp_path):
+    run = timed(tmp_path).doit("bench", "--program=plain", "--arm_os=host,armlinux", "--", "2", code=1)
+    flags = "--arm_os=host,armlinux --arm_abi=armv8 --arm_lang=gcc --program=plain"
+    assert run.steps["finish:bench"]["repeat"] == f"doit bench {flags} -- 2"
 
 
 def test_an_earlier_summary_is_a_baseline(tmp_path):

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 from doit_cross.model.results import StepResult, Summary, TestResult
 
-Unit = Literal["bytes", "files", "tests"]
+Unit = Literal["bytes", "files", "tests", "time"]
 Progress = Callable[[int, int | None], None]
 """A function that moves one progress bar, given how much is done and the total."""
 
@@ -18,7 +18,7 @@ class Console(Protocol):
         """Say one thing that the user should know."""
 
     def progress(self, label: str, unit: Unit, total: int | None = None) -> AbstractContextManager[Progress]:
-        """Show a live bar, where there is a terminal."""
+        """Show a live bar, where there is a terminal. With the unit `time`, it is only the label and a clock."""
 
     def step_started(self, task: str, reason: str) -> None:
         """Report that a step has work to do, and why."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _FRAME_SECONDS = 0.1
 _LARGEST_MESSAGE = 1 << 16
+_TIMING = "{desc} [{elapsed}]"
 _COUNTING = "{desc}: {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{unit} [{elapsed}<{remaining}]"
 
 
@@ -120,7 +121,7 @@ class Terminal(Screen):
             meter = self._drawn[key]
             meter.n, meter.total = bar.done, bar.total
             meter.ncols, meter.nrows = self._size()
-            if bar.unit != "bytes":
+            if bar.unit not in ("bytes", "time"):
                 meter.bar_format = _COUNTING if bar.total and bar.done <= bar.total else None
             meter.refresh()
 
@@ -136,6 +137,7 @@ class Terminal(Screen):
             total=bar.total,
             unit="B" if bar.unit == "bytes" else f" {bar.unit}",
             unit_scale=bar.unit == "bytes",
+            bar_format=_TIMING if bar.unit == "time" else None,
             file=self,
             leave=False,
             ncols=columns,

@@ -44,8 +44,10 @@ def build_baseline(context: StepContext, suite: Suite, revision: str) -> tuple[S
         *["--offline"] * options.offline,
     ]
     argv = (sys.executable, "-m", "doit", "build_single", *flags, f"--test_name={suite.program}")
+    context.note(f"building the baseline {revision}; its log is {display_path(context.log, context.root)}")
     try:
-        context.execute(Command(argv, cwd=root), launcher=WITHOUT_HOOK_VARIABLES)
+        with context.session.console.progress(f"building the baseline {revision}", "time"):
+            context.execute(Command(argv, cwd=root), launcher=WITHOUT_HOOK_VARIABLES)
     except Failed:
         raise Unavailable(f"the baseline {revision} does not build", "see the log, or choose another") from None
     lead = _path_replacer(_counterparts(context, build, root, folder), [build.root, options.typed_in])

@@ -1,6 +1,7 @@
 """The steps that finish a verb: `exec`, and a plugin's `finish` hook."""
 
 import contextlib
+import math
 import os
 import re
 import shutil
@@ -8,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import ClassVar
+
+from msgspec.structs import replace
 
 from doit_cross.api import Benchmark, Evidence, Finishing, Machine, Measurement, Variant
 from doit_cross.cmake.codemodel import require_codemodel
@@ -76,7 +79,7 @@ class FinishStep(_UncachedStep, frozen=True, kw_only=True):
     def run(self, context: StepContext) -> None:
         suite = self.suites[0]
         baseline = [f"--baseline={context.session.options.baseline}"] if context.session.options.baseline else []
-        context.result.repeat = suite.command_line(suite.devices, *baseline)
+        context.result.repeat = _command_line(self.suites, *baseline)
         for each in self.suites if not suite.program else ():
             context.session.service(SuiteRuns).of(each).wait()
         check_cancelled()
@@ -91,6 +94,20 @@ class FinishStep(_UncachedStep, frozen=True, kw_only=True):
     def clean(self, context: StepContext, *, dry_run: bool) -> list[Path]:
         made = _installed(context, _INSTALLED) | _installed(context, _LASTING)
         return ownership.clean(context.session, made, set(map(os.path.dirname, made)), dry_run=dry_run)
+
+
+def _command_line(suites: Sequence[Suite], *flags: str) -> str:
+    """Return one command that repeats the suites of several variants."""
+    values: dict[str, dict[str, None]] = {name: {} for name in ("--arm_os", "--arm_abi", "--arm_lang")}
+    for name, _, value in (flag.partition("=") for suite in suites for flag in suite.flags):
+        values.get(name, {})[value] = None
+    matrix = [f"{name}={','.join(each)}" for name, each in values.items() if each]
+    if math.prod(len(each) or 1 for each in values.values()) > len(suites):
+        matrix.append(f"--variant={','.join(suite.build.variant.name for suite in suites)}")
+    first = suites[0]
+    others = (flag for flag in first.flags if flag.partition("=")[0] not in values)
+    devices = first.devices if all(suite.devices == first.devices for suite in suites) else ()
+    return replace(first, flags=(*matrix, *others)).command_line(devices, *flags)
 
 
 def _installed(context: StepContext, kind: str) -> dict[str, str]:
