@@ -167,6 +167,13 @@ def test_twins_share_a_pass_and_each_device_runs_once_on_every_model(tmp_path, s
     assert sorted((each["name"], each["device"], each["cached"]) for each in tests) == sorted(
         (name, phone.spec, phone is one) for name in ALL_PASS for phone in (one, other)
     )
+    script = "add_test(NAME script COMMAND true)\ninstall("
+    checkout.edit("CMakeLists.txt", "install(", script)
+    outcome = checkout.doit("test_arm", "--each_device", *pool, f"--report={tmp_path}/page.html")
+    assert [each["device"] for each in outcome.summary["tests"] if each["name"] == "script"] == ["local"]
+    grid = (tmp_path / "page.html").read_text().partition('id="models"')[2].partition("</section>")[0]
+    assert f"<th>adb-device ({other.spec})</th>" in grid and "script" not in grid
+    checkout.edit("CMakeLists.txt", script, "install(")
     other.unplug()
     for devices in (pool, ["--device=adb"]):
         outcome = checkout.doit("test_arm", "--each_device", *devices, code=2)

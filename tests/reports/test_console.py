@@ -30,8 +30,15 @@ def test_a_run_ends_with_what_ran_what_failed_and_the_time_saved(replay, summary
         f"crashed  test_dot [{ARM}]",
         f"timeout  test_hang [{ARM}]",
         "failed   ninja:host",
-        "result   failed (exit 1) in 10.0 s, 30.0 s saved",
+        "result   failed (exit 1) in 10.0 s",
     ]
+    assert replay(replace(summary, exit_code=0)).endswith("result   ok in 10.0 s, 30.0 s saved\n")
+
+
+def test_a_failure_on_one_of_several_devices_names_the_device(replay, summary):
+    failed = next(test for test in summary.tests if test.status == "failed")
+    summary.tests = [replace(failed, device="adb:old"), replace(failed, device="adb:new", status="passed")]
+    assert f"failed   test_conv [{ARM} on adb:old]\n" in replay(summary)
 
 
 def test_a_test_that_fails_on_many_variants_is_named_once(replay, summary):

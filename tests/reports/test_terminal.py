@@ -125,8 +125,9 @@ def test_a_real_run_shows_the_build_tools_count_and_the_tests(tmp_path):
         window.wait_for("1/2 files")
         project.write({"built": ""})
         window.wait_for("0/1 tests")
+        window.wait_for("running  slow on local (host) [00:0")
     finally:
         project.write({"built": "", "tested": ""})
     window.finish()
     assert window.lines[-1].startswith("result   ok")
-    assert not any("%|" in line for line in window.lines)
+    assert not any("%|" in line or "running" in line for line in window.lines)

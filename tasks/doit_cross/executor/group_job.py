@@ -148,7 +148,9 @@ class GroupJob(Job):
                     self._report(run.give_up(test, stop))
                     continue
                 log_suffix = f".run{len(self._runs)}" if self._repeat > 1 else ""  # the next run would overwrite it
-                outcome = run.run(test, staged, self.lookup.reasons[test.name], log_suffix)
+                label = f"running  {test.name} on {device.info.name} ({self._suite.build.name})"
+                with self._session.console.progress(label, "time"):
+                    outcome = run.run(test, staged, self.lookup.reasons[test.name], log_suffix)
                 self.inputs_seen = run.inputs_seen
                 self._report(outcome)
 

@@ -266,8 +266,8 @@ class SuiteRun:
 
     def on_outcome(self, outcome: Outcome) -> None:
         name = outcome.result.name
-        self._shown[name] = replace(outcome.result, brought=name in self._brought)
-        self.session.add_test(self._shown[name])
+        if self.session.add_test(result := replace(outcome.result, brought=name in self._brought)):
+            self._shown[name] = result
 
     def count_bytes(self, count: int) -> None:
         with self._lock:

@@ -50,11 +50,12 @@ def final_summary(summary: Summary) -> Iterator[tuple[str, str]]:
 
 
 def _problems(summary: Summary) -> Iterator[tuple[str, str]]:
-    if lines := _by_variants([test for test in summary.tests if totals.is_excused(test)]):
+    spread = totals.on_several_devices(summary.tests)
+    if lines := _by_variants([test for test in summary.tests if totals.is_excused(test)], spread):
         yield "excused", "in quarantine: " + "\n".join(lines)
     counting = [test for test in summary.tests if not totals.is_excused(test)]
     for status in ("flaky", "not_run", *FAILURES):
-        if lines := _by_variants([test for test in counting if test.status == status]):
+        if lines := _by_variants([test for test in counting if test.status == status], spread):
             yield status.replace("_", " "), "\n".join(lines)
     if tasks := [totals.step_name(step) for step in totals.failed_steps(summary)]:
         yield "failed", _listed(tasks)
@@ -62,11 +63,12 @@ def _problems(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "error", error
 
 
-def _by_variants(tests: Sequence[TestResult]) -> list[str]:
-    """Group tests by the variants on which they had this status, so that a problem of one variant stands out."""
+def _by_variants(tests: Sequence[TestResult], spread: set[tuple[str, str]]) -> list[str]:
+    """Group tests by where they had this status, so that a problem of one variant or device stands out."""
     variants: dict[str, set[str]] = {}
     for test in tests:
-        variants.setdefault(test.name, set()).add(test.variant)
+        device = f" on {test.device}" if (test.name, test.variant) in spread and test.device else ""
+        variants.setdefault(test.name, set()).add(test.variant + device)
     alike: dict[str, list[str]] = {}
     for name, its in sorted(variants.items()):
         alike.setdefault(", ".join(sorted(its)), []).append(name)

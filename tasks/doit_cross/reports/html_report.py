@@ -1,6 +1,7 @@
 """The `--report` page: one HTML file that loads nothing and runs no script."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -93,18 +94,29 @@ def _merged_runs(summary: Summary) -> str:
 
 def _by_model(tests: Sequence[TestResult]) -> Iterator[str]:
     """Yield a grid for each variant of which a test ran on several models. The worst rows come first."""
-    grids: dict[str, dict[str, dict[str, list[TestResult]]]] = {}
-    for test in tests:
-        row = grids.setdefault(test.variant, {}).setdefault(test.name, {})
-        row.setdefault(test.model or test.device or "no device", []).append(test)
-    for variant, grid in sorted(grids.items()):
-        results = {name: [each for cell in row.values() for each in cell] for name, row in grid.items()}
-        if any(len({(each.model, each.device) for each in row}) > 1 for row in results.values()):
-            models = sorted({model for row in grid.values() for model in row})
-            names = sorted(grid, key=lambda name: (min(WORST_FIRST.index(each.status) for each in results[name]), name))
-            rows = [(tag("code", name), *(_cell(grid[name].get(model, ())) for model in models)) for name in names]
-            yield tag("h3", variant)
-            yield _table(("Test", *models), rows)
+    for variant in sorted({test.variant for test in tests}):
+        own = [test for test in tests if test.variant == variant and not test.host_only]
+        if not totals.on_several_devices(own):
+            continue
+        heading_of = _headings(own)
+        grid: dict[str, dict[str, list[TestResult]]] = {}
+        for test in sorted(own, key=lambda test: (WORST_FIRST.index(test.status), test.name)):
+            grid.setdefault(test.name, {}).setdefault(heading_of[test.model, test.device], []).append(test)
+        headings = sorted(set(heading_of.values()))
+        rows = [(tag("code", name), *(_cell(row.get(each, ())) for each in headings)) for name, row in grid.items()]
+        yield tag("h3", variant)
+        yield _table(("Test", *headings), rows)
+
+
+def _headings(tests: Sequence[TestResult]) -> dict[tuple[str, str], str]:
+    """Return the column for each model and device. Twins share one, and a device that ran all the tests has its own."""
+    count, headings = len({test.name for test in tests}), {}
+    ran = Counter((test.model, test.device) for test in tests)
+    devices = Counter(model for model, _ in ran)
+    for (model, device), its_count in ran.items():
+        is_apart = model and devices[model] > 1 and its_count == count
+        headings[model, device] = f"{model} ({device})" if is_apart else model or device or "no device"
+    return headings
 
 
 def _cell(results: Sequence[TestResult]) -> Html:

@@ -58,7 +58,12 @@ def ccache_rate(summary: Summary) -> str:
 
 
 def seconds_saved(summary: Summary) -> float:
-    """Return how long the fresh steps and cached passes took when they last ran. A run step counts by its tests."""
+    """Return how long the fresh steps and cached passes took when they last ran. A run step counts by its tests.
+
+    A run that did not succeed has saved nothing.
+    """
+    if summary.exit_code:
+        return 0
     steps = (step for step in summary.steps if step.status == "fresh" and not step.task.startswith("run:"))
     return sum(step.saved_seconds for step in steps) + sum(test.seconds for test in summary.tests if test.cached)
 
@@ -79,6 +84,12 @@ def why_not_passed(test: TestResult) -> str:
     if test.signal and test.signal not in test.message:
         return f"killed by {test.signal}: {test.message}".removesuffix(": ")
     return test.message or (f"exited with {test.exit_code}" if test.exit_code else "")
+
+
+def on_several_devices(tests: Iterable[TestResult]) -> set[tuple[str, str]]:
+    """Return the name and variant of each test that has results from more than one device or model."""
+    places = {(test.name, test.variant, test.model, test.device) for test in tests}
+    return {key for key, count in Counter(place[:2] for place in places).items() if count > 1}
 
 
 def by_variant_and_device(tests: Iterable[TestResult]) -> dict[tuple[str, str], list[TestResult]]:

@@ -60,12 +60,15 @@ class Session:
             service: Service = self._services[create]
             return service
 
-    def add_test(self, result: TestResult) -> None:
-        """Report a test's final verdict."""
+    def add_test(self, result: TestResult) -> bool:
+        """Report a test's final verdict. Return False if it is dropped, as a second one that involved no device."""
         with self._counting:
+            if result.host_only and self.options.each_device and any(_are_alike(result, each) for each in self.tests):
+                return False
             self.tests.append(result)
             self.failures += result.fails_the_run
         self.console.test_ended(result)
+        return True
 
     def drop_test(self, result: TestResult) -> None:
         """Take back a verdict, because the test must run again."""
@@ -90,3 +93,7 @@ class Session:
         if not self.read_only and self.is_main_process and is_due(self.state):
             for name in _GROWING:
                 trim(files_below(self.state / name), _MOST_BYTES)
+
+
+def _are_alike(one: TestResult, other: TestResult) -> bool:
+    return other.host_only and (one.name, one.variant, one.status) == (other.name, other.variant, other.status)

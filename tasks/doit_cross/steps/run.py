@@ -63,6 +63,8 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
             for run in runs:
                 if not run.is_started:
                     run.start_selected(run.test_list())
+                if run.reasons:  # before their verdicts, which may come while the next kind of device is looked up
+                    context.start(_why_they_run(run.reasons.values()))
             if runs[0].listed and context.session.options.shard:
                 context.result.all_shards = {self.suite.build.name: sorted(in_all_shards(runs[0].listed, self.suite))}
             if any(run.reasons for run in runs):
@@ -104,7 +106,7 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
 
     def _follow(self, context: StepContext, runs: Sequence[SuiteRun]) -> None:
         due = [(run, name) for run in runs for name in run.reasons]
-        context.start(_why_they_run(run.reasons[name] for run, name in due))
+        context.result.reason = _why_they_run(run.reasons[name] for run, name in due)
         for typo in unknown_sections(runs[0].listed) if runs[0].listed else ():
             context.note(typo)
         try:
@@ -117,13 +119,17 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
 
     def _raise_failures(self, context: StepContext, outcomes: Sequence[Outcome]) -> None:
         """Raise the error with the highest exit code, if any test failed or could not run."""
-        failed = [result.name for result, _ in outcomes if result.fails_the_run]
+        # Under --each_device, a script that started no target program counts once.
+        results = {(result.name, result.device, result.status): result for result, _ in outcomes}.values()
+        failed = [result.name for result in results if result.fails_the_run]
         has_any_run = any(result.status != "not_run" for result, _ in outcomes)
         errors = [error for result, error in outcomes if error and not (result.quarantined and has_any_run)]
         if context.session.options.each_device:
             errors += context.session.service(DeviceRegistry).left_out
         if failed:
-            errors.insert(0, Failed(f"{len(failed)} of {len(outcomes)} tests failed: {summarize(failed)}"))
+            errors.insert(
+                0, Failed(f"{len(failed)} of {len(results)} tests failed: {summarize(list(dict.fromkeys(failed)))}")
+            )
         if errors:
             raise max(errors, key=lambda error: error.exit_code)
         if not outcomes and (shard := context.session.options.shard):
