@@ -73,6 +73,11 @@ def test_a_users_task_keeps_its_own_options():
     [
         ("--arm_ab=armv8", "did you mean --arm_abi"),
         ("--dryrun", "did you mean --dry-run"),
+        ("--dry", "did you mean --dry-run"),
+        ("--abi=armv7", "did you mean --arm_abi"),
+        ("--no-build", "--archive=FILE"),
+        ("-j4", "LITE_BUILD_THREADS"),
+        ("--quickly", "`doit help run` lists the flags"),
         ("-DX=1", "--define=X=1"),
         ("--test_name=", "needs a value"),
         ("--test_name=,", "needs a value"),

@@ -1,11 +1,14 @@
 """What needs no compiler: init, dry runs, and mistakes."""
 
 import json
+import os
 import subprocess
 
 import pytest
 
+from doit_cross.cli.init import set_up
 from support.cli import BIN, Checkout
+from support.sources import commit, git
 
 
 @pytest.fixture
@@ -22,6 +25,39 @@ def test_init_overwrites_nothing(empty):
     before = files(empty.root)
     assert "kept your dodo.py" in empty.doit("init", program="doit-cross").output
     assert files(empty.root) == before
+
+
+@pytest.mark.parametrize("own_list", [None, "*.o"])
+def test_init_has_git_ignore_this_machines_files_and_names_the_next_step(tmp_path, own_list):
+    root = tmp_path / "sub"
+    commit(tmp_path, {"sub/CMakeLists.txt": "", **({"sub/.gitignore": own_list} if own_list else {})})
+    assert "`doit test_arm`" in set_up(root)[-1]
+    (root / "dist").mkdir()
+    for name in ("doit-cross.local.toml", "dist/p.tar.gz"):
+        (root / name).touch()
+    new = {"doit-cross.toml", "dodo.py", "doit.cfg", *(() if own_list else [".gitignore"])}
+    assert set(git(root, "status", "--short").splitlines()) == {f"?? {name}" for name in new}
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [("doit build", 3), ("doit why build --dry-run", 0), ("doit help", 0), ("doit-cross reference", 0)],
+)
+def test_a_closed_pipe_changes_no_exit_code(empty, command, code):
+    reader, writer = os.pipe()
+    os.close(reader)
+    program, *words = command.split()
+    env = os.environ | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run(
+        [BIN / program, *words], cwd=empty.root, env=env, stdout=writer, stderr=subprocess.PIPE, check=False
+    )
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (code, b"")
+
+
+def test_ctrl_c_during_start_up_prints_no_traceback(empty, tmp_path):
+    (tmp_path / "msgspec.py").write_text("import signal\nsignal.raise_signal(signal.SIGINT)")  # our first slow import
+    assert empty.doit("build", env={"PYTHONPATH": str(tmp_path)}, code=130).output == ""
 
 
 def test_a_dry_run_needs_nothing_and_writes_only_the_summary(empty):
@@ -51,6 +87,8 @@ def test_a_dry_run_takes_a_lists_names_for_targets(empty):
         (["test_amr"], "did you mean test_arm?"),
         (["why", "biuld_arm"], "did you mean build_arm?"),
         (["doctor", "biuld_arm"], "did you mean build_arm?"),
+        (["shell"], "doit exec --program"),
+        (["upgrade"], "`doit list` names them"),
         (["lsit"], "did you mean list?"),
         (["audit"], "did you mean `doit-cross audit`?"),
         (["build_arm", "--arm_abi=ARMV7HF"], "did you mean armv7hf?"),

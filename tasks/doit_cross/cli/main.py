@@ -9,6 +9,7 @@ from pathlib import Path
 
 from doit_cross.model.errors import CrossError, UsageError, did_you_mean
 from doit_cross.system.encoding import restart_in_utf8
+from doit_cross.system.quiet_endings import ignore_closed_pipes
 
 _COMMANDS = {
     "init": "write doit-cross.toml, dodo.py and doit.cfg here, overwriting nothing",
@@ -31,6 +32,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main() -> int:
     restart_in_utf8()
+    ignore_closed_pipes()
     try:
         return _run_command(sys.argv[1:])
     except (CrossError, OSError) as error:
@@ -65,10 +67,10 @@ def _run_command(args: list[str]) -> int:
         merge.add_arguments(parser)
         return merge.run(parser.parse_intermixed_args(args[1:]))
     if args[0] == "init":
-        from doit_cross.cli.init import initialise
+        from doit_cross.cli.init import set_up
 
         parser.add_argument("--profile", default="", metavar="NAME", help="start from a bundled configuration")
-        print("\n".join(initialise(Path.cwd(), parser.parse_args(args[1:]).profile)))
+        print("\n".join(set_up(Path.cwd(), parser.parse_args(args[1:]).profile)))
         return 0
     from doit_cross.config.reference import reference
     from doit_cross.config.schema import json_schema

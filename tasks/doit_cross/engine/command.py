@@ -14,7 +14,6 @@ from doit_cross.config.project import Project
 from doit_cross.engine import backend
 from doit_cross.engine.backend import Backend, content_checker
 from doit_cross.engine.command_line import ParsedArgs, as_typed, refuse_unknown, split
-from doit_cross.engine.finalize import silence_stdout
 from doit_cross.engine.flags import parse_options
 from doit_cross.engine.loader import DEFAULT_VERB
 from doit_cross.engine.run_variants import CommandLine, run_variants
@@ -43,9 +42,6 @@ class CrossCommand(DoitCmdBase):
     def parse_execute(self, in_args: list[str]) -> int:
         try:
             return self.run_command(*self.read(as_typed(in_args)))
-        except BrokenPipeError:
-            silence_stdout()
-            return 0
         except (CrossError, OSError) as error:
             return complain(error)
         except KeyboardInterrupt:

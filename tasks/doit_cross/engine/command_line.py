@@ -11,7 +11,7 @@ from doit.task import Task
 from msgspec import Struct
 
 from doit_cross.engine.flags import FLAGS, flag_name
-from doit_cross.model.errors import UsageError, did_you_mean
+from doit_cross.model.errors import UsageError
 
 _TYPESET_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"
 
@@ -96,9 +96,10 @@ def _begins_arguments(parsed: ParsedArgs, task: Task | None, left: Iterable[str]
 def refuse_unknown(parsed: ParsedArgs, doit_options: Iterable[CmdOption]) -> None:
     _refuse_dashless(parsed)
     for arg in parsed.unknown:
+        from doit_cross.engine.suggestions import for_flag
+
         known = [*map(flag_name, FLAGS), *(spelling for spelling in _by_spelling(doit_options) if len(spelling) > 2)]
-        remedy = f"write --define={arg[2:]}" if arg.startswith("-D") else did_you_mean(arg.partition("=")[0], known)
-        raise UsageError(f"there is no flag {arg.partition('=')[0]}", remedy)
+        raise UsageError(f"there is no flag {arg.partition('=')[0]}", for_flag(arg, known))
 
 
 def _refuse_dashless(parsed: ParsedArgs) -> None:

@@ -1,6 +1,5 @@
 """Gives every run an exit code, its reports and a final summary, however it ends."""
 
-import os
 import re
 import shlex
 import sys
@@ -68,9 +67,6 @@ class Finalizer:
         except KeyboardInterrupt:
             if not self.interrupts.exit_code:
                 self._fail("ended by SIGINT", 130)
-        except BrokenPipeError:
-            silence_stdout()
-            self._raise_exit_code(Unavailable.exit_code)
         except SystemExit as error:
             self._fail(f"a task called sys.exit({error.code})", Unavailable.exit_code)
         except Exception as error:
@@ -92,8 +88,3 @@ def _masked(argument: str) -> str:
         if is_secret_variable(name[1].replace("-", "_")):
             return argument[: name.end()] + MASK
     return argument
-
-
-def silence_stdout() -> None:
-    """Discard stdout after its reader has gone, as in `doit list | head`, so that Python does not complain at exit."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

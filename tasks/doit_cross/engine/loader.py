@@ -17,6 +17,7 @@ from doit_cross.engine import backend
 from doit_cross.model.errors import CrossError, UsageError
 from doit_cross.state.store import STATE_FOLDER
 from doit_cross.system.encoding import restart_in_utf8
+from doit_cross.system.quiet_endings import ignore_closed_pipes
 
 T = TypeVar("T")
 DEFAULT_VERB = "test_arm"
@@ -32,6 +33,7 @@ class Loader(DodoTaskLoader):
 
     def __init__(self) -> None:
         restart_in_utf8()
+        ignore_closed_pipes()
         super().__init__()
         Loader.is_in_use = True
         # A short run allocates little except modules, which the garbage collector would scan repeatedly.

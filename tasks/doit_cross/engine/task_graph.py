@@ -14,7 +14,7 @@ from doit_cross.engine.on_device import OnDevice, device_actions
 from doit_cross.engine.run_variants import run_variants
 from doit_cross.engine.step_index import StepIndex
 from doit_cross.engine.tasks import StepTask, VerbTask, unplanned_task
-from doit_cross.model.errors import UsageError, did_you_mean
+from doit_cross.model.errors import UsageError
 from doit_cross.model.options import Options
 from doit_cross.plan.planner import Plan, Planner
 from doit_cross.plan.requests import Request
@@ -25,9 +25,6 @@ from doit_cross.steps.configure import ConfigureStep
 from doit_cross.steps.gen_code import GenCodeStep
 from doit_cross.system.files import display_path, resolve
 from doit_cross.system.text_files import read_list
-
-_DOITS_COMMANDS = ("list", "info", "clean", "forget", "help")
-_OUR_COMMANDS = ("init", "audit", "merge", "reference", "schema")
 
 
 class TaskGraph:
@@ -157,11 +154,10 @@ class TaskGraph:
             return [maker]
         elif ":" in name and self._index.verb_with_step(name, self._to_plan):
             return [name]
+        from doit_cross.engine.suggestions import for_verb
+
         known = [*self._users, *self._help, *(self._index.step_names([]) if ":" in name else ())]
-        remedy = did_you_mean(name, [*known, *_DOITS_COMMANDS, *_OUR_COMMANDS])
-        if (command := remedy.removeprefix("did you mean ").removesuffix("?")) in _OUR_COMMANDS:
-            remedy = f"did you mean `doit-cross {command}`?"
-        raise UsageError(f"there is no verb or task {name}", remedy)
+        raise UsageError(f"there is no verb or task {name}", for_verb(name, known))
 
     def _is_known(self, name: str) -> bool:
         creator = self._users.get(name.partition(":")[0])

@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable
 
+_LEAST_LIKENESS = 0.72
+"""One wrong letter of four gives 0.75. Unrelated words such as `shell` and `help` reach 0.67."""
+_MOST_CHOICES = 20
+
 
 class CrossError(Exception):
     """A failure that we can explain: its cause, and what to try next."""
@@ -66,14 +70,21 @@ def explained(error: CrossError | OSError) -> CrossError:
     return error
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """Return a remedy for a misspelt `word`: the nearest known name, else the choices."""
+def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """Return a remedy for a misspelt or shortened `word`. If no name is close, return `otherwise` or the choices."""
     import difflib
 
-    choices = sorted(set(known))
-    by_small_letters = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.lower(), by_small_letters, n=1, cutoff=0.5):
-        return f"did you mean {by_small_letters[close[0]]}?"
-    if not choices:
-        return "none is defined"
-    return f"choose from {', '.join(choices[:20])}{', ...' if len(choices) > 20 else ''}"
+    def plain(name: str) -> str:
+        return name.lower().lstrip("-").replace("-", "_")
+
+    choices, typed = sorted(set(known)), plain(word)
+    by_plain_name = {plain(choice): choice for choice in choices}
+    if close := difflib.get_close_matches(typed, by_plain_name, n=1, cutoff=_LEAST_LIKENESS):
+        return f"did you mean {by_plain_name[close[0]]}?"
+    longer = [choice for choice in choices if len(typed) > 2 and f"_{typed}" in f"_{plain(choice)}"]
+    if 0 < len(longer) <= 3:
+        return f"did you mean {' or '.join(longer)}?"
+    if otherwise or not choices:
+        return otherwise or "none is defined"
+    nearest = sorted(difflib.get_close_matches(word, choices, n=_MOST_CHOICES, cutoff=0))
+    return f"choose from {', '.join(nearest)}{', ...' if len(choices) > _MOST_CHOICES else ''}"
