@@ -48,6 +48,18 @@ def test_mobile_publish_packs_a_stand_in_and_a_jvm_calls_the_library(clone):
     assert (dist / "maven/org/tinynet/tinynet-glibc-stand-in/1.0.0" / AAR).read_bytes() == (dist / AAR).read_bytes()
 
 
+def test_the_libraries_of_the_aar_and_the_wheels_load(clone):
+    steps = clone.doit("mobile_publish", "build_wheel", "test_package").steps
+    loads = {name.partition(":")[2]: step["reason"] for name, step in steps.items() if name.startswith("load_packages")}
+    assert loads == {
+        "host.jni": "2 files to load",
+        "armlinux.armv8.gcc.jni": "3 files to load",
+        "armlinux.armv7.gcc.jni": "3 files to load",
+        "host.wheel": "1 file to load",
+        "armlinux.armv8.gcc.wheel": "1 file to load",
+    }
+
+
 def test_plugins_combine_in_one_package(clone):
     clone.doit("mobile_publish", "--with=npu,opencl", "--arm_os=armlinux", "--arm_abi=armv8")
     with zipfile.ZipFile(clone.root / "dist" / AAR) as aar:

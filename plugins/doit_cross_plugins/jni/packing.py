@@ -55,7 +55,7 @@ class Packer:
                 # Gradle refuses two libraries with one namespace, so a group's libraries cannot share the group's.
                 own = f"{self.group or _LOCAL_GROUP}.{artifact.lower().replace('.', '_')}"
                 self._write_aar(services, chosen, jar, aar, self.namespace or valid_namespace(own))
-                services.deliver(aar, aar.name)
+                services.deliver(aar, aar.name, loads_on=chosen)
                 deliver_to_maven(services, aar, group, artifact, version)
                 if system == "armlinux":
                     services.note(
@@ -90,7 +90,7 @@ class Packer:
             services.note(f"a JVM ran its check against {jar.name} and this host's libraries")
         package = jar.with_name(f"{jar.stem}-{platform}.jar")
         services.write_zip(tree, package)
-        services.deliver(package, package.name)
+        services.deliver(package, package.name, loads_on=[variant])
 
     def _write_aar(self, services: Packaging, variants: Sequence[Target], jar: Path, aar: Path, namespace: str) -> None:
         tree = services.scratch / variants[0].os

@@ -220,6 +220,7 @@ class Wheel(Plugin):
             env=fill_values(self.env, values),
             contains=tuple(fill(pattern, values) for pattern in self.contains),
             check=self.check,
+            include=include if isinstance(include := values["include"], Path) else None,
         )
 
     def _placeholder_host(self) -> Host:

@@ -1,5 +1,6 @@
 """The target's Python headers."""
 
+import re
 import shutil
 from collections.abc import Iterable
 from functools import partial
@@ -24,6 +25,12 @@ def stable_abi_headers(name: str, host_include: Path, include: Path, remedy: str
         then=partial(_copy, host_include, include),
         requires={host_include / "Python.h": remedy},
     )
+
+
+def python_symbols(include: Path) -> set[str]:
+    """Return every name of Python's that the headers mention."""
+    texts = (header.read_text(encoding="ascii", errors="replace") for header in include.rglob("*.h"))
+    return {name for text in texts for name in re.findall(r"\b_?Py\w+", text)}
 
 
 def _copy(host_include: Path, include: Path, services: Services) -> None:

@@ -4,7 +4,6 @@ Android's loader finds Python's symbols only through a library that the module n
 `libpython3.so`, which forwards to the running version. The stub holds only that name and the symbols.
 """
 
-import re
 import struct
 from collections.abc import Iterable
 from functools import partial
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from doit_cross.api import ABIS, Action, Services
 from doit_cross_plugins.common import write
+from doit_cross_plugins.wheel.headers import python_symbols
 
 SONAME = "libpython3.so"
 _MACHINES = {"armv8": 183, "armv7": 40, "x86_64": 62, "x86": 3}
@@ -26,7 +26,7 @@ def stub_libpython(name: str, include: Path, abi: str, copies: tuple[Path, ...])
 
 
 def _write_stub(include: Path, abi: str, copies: tuple[Path, ...], services: Services) -> None:
-    names = {name for header in include.rglob("*.h") for name in re.findall(rb"\b_?Py\w+", header.read_bytes())}
+    names = [name.encode() for name in python_symbols(include)]
     for path in copies:
         write(path, stub_library(SONAME, sorted(names), abi))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from doit_cross.api import Action, Command, Failed, Packaging, Target, Unavailable, UsageError
 from doit_cross_plugins.common import built_file, built_paths, copy, emptied, named_paths, workspace, write
+from doit_cross_plugins.wheel.headers import python_symbols
 from doit_cross_plugins.wheel.python import TargetPython
 
 
@@ -23,6 +24,8 @@ class Recipe:
     env: dict[str, str]
     contains: tuple[str, ...]
     check: tuple[str, ...]
+    include: Path | None
+    """The target's Python headers, if they are known."""
 
     @property
     def variant(self) -> Target:
@@ -39,6 +42,7 @@ class Recipe:
             facts={
                 "the wheel's tag": f"{python.tag} {python.extension_suffix}",
                 "the wheel's settings": repr((self.files, self.made, self.runtimes, self.contains, self.check)),
+                "the target's headers": str(self.include),
                 "the host's Python packages": " ".join(python.host.packages),
             },
             first=self._prepare,
@@ -119,7 +123,8 @@ class Recipe:
             write(place / "lib" / f"python{host.version}" / "site-packages" / "host.pth", f"{host.site_packages}\n")
             services.execute(Command((str(place / "bin" / "python"), "-I", "-B", *self.check)))
             services.note(f"{wheel.name} was installed in an environment of its own, and passed its check")
-        services.deliver(wheel, wheel.name)
+        symbols = python_symbols(self.include) if self.include else ()
+        services.deliver(wheel, wheel.name, loads_on=[self.variant], python_symbols=symbols)
         shutil.rmtree(self._folder("work"))
 
     def _raw_wheel(self) -> Path:

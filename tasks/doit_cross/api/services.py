@@ -1,6 +1,6 @@
 """The services that a plugin is handed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -93,10 +93,14 @@ class Packaging(Services, Protocol):
         Raise `Unavailable`, and remove none, if one has other content or is tracked by version control.
         """
 
-    def deliver(self, file: Path, name: str) -> None:
+    def deliver(
+        self, file: Path, name: str, *, loads_on: Sequence[Variant] = (), python_symbols: Collection[str] = ()
+    ) -> None:
         """Install a file as `dist/NAME`, once the action has ended and all its deliveries have passed the audit.
 
         The file need not be among `outputs`, so its name may hold a version. `outputs` under `dist/` are audited too.
+        If it is an archive, `test_package` loads its libraries for each variant in `loads_on`. A wheel's modules may
+        take the `python_symbols` from the interpreter; by default, whatever is named as Python's are.
         """
 
 

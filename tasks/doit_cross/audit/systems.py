@@ -50,7 +50,7 @@ RUNTIME_CEILINGS = {
 }  # fmt: skip
 """The newest GLIBCXX, CXXABI and GCC versions on all the systems that have a glibc, by the manylinux policies."""
 
-PYTHON_API = re.compile(r"_?Py")
+PYTHON_API = re.compile(r"_?Py[A-Z_]")
 NODE_API = re.compile(r"(napi|node|uv|js|bare)_|_Z.{0,4}(4node|2v8)")
 _DEBUGGER_API = re.compile(r"ps_")
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
 from doit_cross.model.errors import Failed, Unavailable, UsageError
 from doit_cross.packaging.manifest import CHECKSUMS_SUFFIX, MANIFEST_SUFFIX, Manifest, checksum_lines
@@ -20,6 +21,14 @@ from doit_cross.system.folders import DIST
 
 _IGNORE_FILE = ".gitignore"
 _REMEDY = "pack it again, or delete its manifest"
+
+
+class Loadable(Struct, frozen=True):
+    """What a plugin says of a package that it delivers, for `test_package`."""
+
+    variants: tuple[str, ...]
+    python_symbols: tuple[str, ...] = ()
+    """All that the target's Python may export, if that is known."""
 
 
 def check_name(name: str) -> None:

@@ -51,6 +51,8 @@ class PackageSet:
         self.created: set[str] = set()
         """The files that the packing commands wrote themselves. Some may lie in a folder of inputs."""
         self.entries: list[ManifestFile] = []
+        self.loadables: dict[str, dist.Loadable] = {}
+        """The packages that `test_package` is to load, by their names in `dist/`."""
         self._files: dict[str, Path] = {}
         self._waivers: list[Waiver] = []
         self._symbols_name = f"symbols/{self.stem}.symbols.tar.gz"

@@ -1,6 +1,6 @@
 """The implementation of `api.Packaging`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable, UsageError, did_you_mean
 from doit_cross.model.variant import Variant
 from doit_cross.packaging.built_variant import BuiltVariant
+from doit_cross.packaging.dist import Loadable
 from doit_cross.packaging.package_set import PackageSet
 from doit_cross.packaging.reproducible import write_zip
 from doit_cross.packaging.search_paths import drop_from_search_path, lead_to_neighbours
@@ -103,8 +104,13 @@ class PackagingServices(Packaging):
             raise Unavailable(f"{names} is in the way, and was left because {why}", "delete or move it")
         ownership.remove_if_ours(session, made, files)
 
-    def deliver(self, file: Path, name: str) -> None:
+    def deliver(
+        self, file: Path, name: str, *, loads_on: Sequence[Variant] = (), python_symbols: Collection[str] = ()
+    ) -> None:
         self._packages.add(file, name)
+        if loads_on:
+            variants = tuple(each.name for each in loads_on)
+            self._packages.loadables[name] = Loadable(variants, tuple(sorted(python_symbols)))
 
     def put_in_place(self, variant: Variant) -> None:
         """Bring back what a variant generated or linked among the sources, where another has written since."""

@@ -45,6 +45,8 @@ class Pipeline:
         self.requests: list[Request] = []
         self.choice: BuildChoice | None = None
         """Set if the variant is packaged, and may need a release build for that."""
+        self.has_other_packages = False
+        """Whether a plugin packs something in this run, so that `test_package` can do without an archive."""
         self._options = options
         self._final_steps: dict[Goal, list[str]] = {}
         self._package_tests: dict[tuple[str, ...], list[str]] = {}
@@ -174,7 +176,7 @@ class Pipeline:
 
     def _with(self, build: Build, requests: list[Request]) -> "Pipeline":
         pipeline = Pipeline(build, self._options)
-        pipeline.requests = requests
+        pipeline.requests, pipeline.has_other_packages = requests, self.has_other_packages
         return pipeline
 
     def _add_configure(self, graph: Graph, after: tuple[str, ...], *, is_alone: bool) -> str:
@@ -198,7 +200,10 @@ class Pipeline:
             from doit_cross.steps.publish import PublishStep
 
             name = f"publish:{self.build.variant.name}"
-            self._final_steps["publish"] = [graph.add(PublishStep(name=name, after=(last,), build=self.build))]
+            is_only_tried = all(request.verb.tries_package for request in self._requests_for("publish"))
+            is_optional = is_only_tried and self.has_other_packages and not self.build.settings.publish.consumer
+            step = PublishStep(name=name, after=(last,), build=self.build, is_optional=is_optional)
+            self._final_steps["publish"] = [graph.add(step)]
 
     def _requests_for(self, *goals: Goal) -> list[Request]:
         return [request for request in self.requests if request.verb.goal in goals]

@@ -237,7 +237,7 @@ class _PlanBuilder:
         folders: dict[Path, str] = {}
         pulled_by: dict[Path, str] = {}
         for variant, pipeline in list(self._pipelines.items()):
-            folder = pipeline.build.folder
+            folder, pipeline.has_other_packages = pipeline.build.folder, bool(self._requests("package"))
             try:
                 with self._planner.builds.tolerate_in_dry_run():
                     pipeline.check_testable()
@@ -351,7 +351,14 @@ class _PlanBuilder:
         pipelines = [self._pipelines[variant] for variant in request.variants if variant in self._pipelines]
         if request.verb.goal == "package":
             return [name for pipeline in pipelines for name in self._packages.get(pipeline.build.name, ())]
-        return [name for pipeline in pipelines for name in pipeline.final_steps(request)]
+        steps = [name for pipeline in pipelines for name in pipeline.final_steps(request)]
+        if request.verb.tries_package and self._packages:
+            from doit_cross.plan.package_loading import add_load_steps
+
+            for pipeline in self._pipelines.values():
+                if packers := self._packages.get(pipeline.build.name):
+                    steps.append(add_load_steps(self._graph, pipeline, packers, request, self._planner.options))
+        return steps
 
     def _add_finishing_steps(self) -> None:
         """Add `exec`, and the plugins' `finish` hooks. A program runs after all other steps, and so runs alone."""

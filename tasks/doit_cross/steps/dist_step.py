@@ -49,6 +49,7 @@ class DistRecord(Struct, kw_only=True):
     packages: list[Package] = []
     unchecked: list[Finding] = []
     comparisons: list[Comparison] = []
+    loadables: dict[str, dist.Loadable] = {}
 
 
 class _Inputs(NamedTuple):
@@ -63,6 +64,12 @@ def archive_of(session: Session, build: Build) -> Path | None:
     """Return the archive that `publish` last made for a variant."""
     record = session.store.read(_KIND, f"publish:{build.variant.name}", DistRecord) or DistRecord()
     return next((session.root / DIST / name for name in record.delivered if name.endswith(".tar.gz")), None)
+
+
+def loadables_of(session: Session, step: str) -> dict[Path, dist.Loadable]:
+    """Return those of the packages that a plugin's step last made which hold libraries to load."""
+    record = session.store.read(_KIND, step, DistRecord) or DistRecord()
+    return {session.root / DIST / name: each for name, each in record.loadables.items()}
 
 
 class _OutputOwners:
@@ -112,6 +119,10 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
     def pack(self, context: StepContext, package_set: "PackageSet") -> None:
         """Make the packages, and add them to `package_set`."""
         raise NotImplementedError
+
+    def must_deliver(self) -> bool:
+        """Return whether it is an error to make no package."""
+        return False
 
     def other_outputs(self) -> Sequence[Path]:
         """Return the outputs whose paths are known before packing."""
@@ -185,7 +196,7 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
             raise
         remove(context.scratch())
         record.packages, record.unchecked = context.result.packages, context.result.unchecked
-        record.comparisons = context.result.comparisons
+        record.comparisons, record.loadables = context.result.comparisons, package_set.loadables
         now, created = self._inputs(context).entries, {display_path(path, context.root) for path in package_set.created}
         inputs |= {name: now[name] for name in created & now.keys()}
         if now.items() <= inputs.items():  # otherwise an input changed meanwhile
@@ -231,7 +242,7 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
 
     def _changes(self, context: StepContext, inputs: dict[str, str]) -> list[str]:
         record = self._record(context)
-        if not record.signed:
+        if not record.signed or (self.must_deliver() and not record.delivered):
             return ["it has not been packed"]
         files = [*(context.root / path for path in record.read), *self._outputs(context, record)]
         return differences(record.signed, _relevant(inputs, record) | self._digests(context, files))

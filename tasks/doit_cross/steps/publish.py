@@ -41,6 +41,8 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
     """The step that packs one variant's installed files, or its `publish.folder`, into an audited archive."""
 
     build: Build
+    is_optional: bool = False
+    """Whether the project may have nothing to publish, as when `test_package` is there for an AAR."""
 
     def describe(self) -> str:
         return (
@@ -56,6 +58,9 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
 
     def label(self) -> str:
         return safe_file_name(self.build.variant.name)
+
+    def must_deliver(self) -> bool:
+        return not self.is_optional
 
     def run(self, context: StepContext) -> None:
         """Pack if anything changed. Install rules with unknown inputs are run first, and their results compared."""
@@ -99,7 +104,8 @@ class PublishStep(DistStep, frozen=True, kw_only=True):
             pack_archive(context, package_set, contents | listed, None)
         else:
             with self._installed(context) as (staging, contents):
-                pack_archive(context, package_set, contents | listed, staging)
+                if contents or listed or not self.is_optional:
+                    pack_archive(context, package_set, contents | listed, staging)
 
     def _without_test_outputs(self, context: StepContext, contents: PackageFiles) -> PackageFiles:
         """Drop the files that tests wrote, which a clean `publish` lacks, unless `publish.files` names them exactly."""
