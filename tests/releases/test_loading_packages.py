@@ -83,5 +83,9 @@ def test_what_passes_the_audit_and_cannot_load_is_not_uploaded(project):
 
 def test_an_android_module_gets_pythons_symbols_through_the_library_that_it_names(project, phone, tmp_path):  # noqa: F811
     project.env["ANDROID_NDK_ROOT"] = str(make_ndk(tmp_path / "ndk"))
-    outcome = project.doit("build_wheel", "test_package", "--arm_os=android", f"--device={phone.spec}")
+    words = ("build_wheel", "test_package", "--arm_os=android", f"--device={phone.spec}")
+    outcome = project.doit(*words)
     assert loads(outcome) == {"wheel": "1 file to load"}
+    project.edit("core.c", "{ PyGILState_Ensure(); }", "{ *(volatile int *)8 = 0; }")
+    crashed = project.doit(*words, code=1)
+    assert "SIGSEGV" in loads(crashed)["wheel"] and "constructors" in crashed.output

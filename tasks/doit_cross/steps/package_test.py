@@ -19,6 +19,7 @@ from doit_cross.executor.command_run import DeviceCommandRun
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.model.errors import Failed, Unavailable
+from doit_cross.model.results import DEVICE_LOG, TestResult
 from doit_cross.model.variant import ABIS
 from doit_cross.reports.logs import both_ends
 from doit_cross.reports.text import counted
@@ -152,11 +153,10 @@ class LoadStep(SelfCheckingStep, frozen=True, kw_only=True):
             run.finish()
         except Failed:
             failed = [each.result for each in run.outcomes.values() if each.result.status != "passed"]
-            said = (both_ends(each.log, context.root, 2000).strip().splitlines() for each in failed)
-            causes = [
-                f"{each.name} on {each.device}: {_cause(lines) or each.message}"
-                for each, lines in zip(failed, said, strict=True)
-            ]
+            causes = [f"{each.name} on {each.device}: {_cause(each, context.root)}" for each in failed]
+            if crashed := next((each for each in failed if each.status != "failed"), None):
+                context.result.log = crashed.log
+                raise Failed(f"cannot {summarize(causes)}", "check its constructors, which run as it loads") from None
             raise Failed(f"cannot {summarize(causes)}", "ship what it needs, where its search path leads") from None
 
     def clean(self, context: StepContext, *, dry_run: bool) -> list[Path]:
@@ -241,9 +241,10 @@ class LoadStep(SelfCheckingStep, frozen=True, kw_only=True):
         )
 
 
-def _cause(lines: list[str]) -> str:
+def _cause(result: TestResult, root: Path) -> str:
     """Return the loader's complaint, if it made one."""
-    return "" if not lines or _RESOLVED in lines else lines[-1]
+    lines = both_ends(result.log, root, 4000).partition(DEVICE_LOG)[0].strip().splitlines()
+    return lines[-1] if result.status == "failed" and lines and _RESOLVED not in lines else result.message
 
 
 def _escaped(text: str) -> str:
