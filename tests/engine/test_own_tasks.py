@@ -43,7 +43,8 @@ PROJECT = {
                 first = on_device(variant, ["tool", "first.txt"])
                 second = on_device(variant, ["tool", variant.root / "second.txt", "first.txt"])
                 check = lambda first=first: first.out.startswith("the answer is")
-                yield {"name": variant.name, "actions": [first, second, check], "file_dep": ["dodo.py"]}
+                yield {"name": variant.name, "actions": [first, second, check], "file_dep": ["dodo.py"],
+                       "teardown": [on_device(variant, ["tool", "last.txt", "second.txt"])]}
 
         def running(*command):
             return {"actions": [on_device(variants()[0], command), "touch went-on"]}
@@ -98,6 +99,7 @@ def test_a_task_builds_and_runs_its_program_every_time(built):
     run = built.doit("twice")
     assert text(built, "second.txt") == "80"
     assert "the answer is 40\nthe answer is 80" in run.output
+    assert run.output.count("the answer is 120") == 1
     assert run.steps[f"twice:{V8}"]["commands"][0] == ["tool", "first.txt"]
     assert f"R twice:{V8}" in built.doit("list", "--all", "-s", with_summary=False).output
     assert "never cached" in built.doit("why", "twice").output

@@ -77,6 +77,10 @@ class ThreadRunner(SerialRunner, MThreadRunner):
 
     Queue = _PollingQueue
 
+    def teardown(self) -> None:
+        if threading.current_thread() is threading.main_thread():  # doit would run every teardown in each thread too
+            super().teardown()
+
 
 class _CloudQueue:
     """A queue that uses cloudpickle. doit's plain pickle hangs the run on a closure in a task or a plugin's step."""
