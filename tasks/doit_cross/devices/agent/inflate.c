@@ -61,6 +61,19 @@ static void emit(Inflater *in, unsigned byte) {
     if (!in->failed) in->output[in->size++] = (uint8_t)byte;
 }
 
+/* The difference of two programs is mostly runs of zeros. */
+static void repeat(Inflater *in, size_t distance, size_t length) {
+    if (distance > in->size || length > in->capacity - in->size) in->failed = true;
+    if (in->failed) return;
+    uint8_t *to = in->output + in->size;
+    in->size += length;
+    if (distance == 1) {
+        memset(to, to[-1], length);
+    } else {
+        for (const uint8_t *from = to - distance; length; length--) *to++ = *from++;
+    }
+}
+
 /* Lengths and distances come in groups of 2^`group_bits` symbols, each with one more extra bit than the last. */
 static unsigned read_ranged(Inflater *in, unsigned symbol, unsigned group_bits) {
     unsigned group = 1U << group_bits;
@@ -80,8 +93,7 @@ static void read_coded_block(Inflater *in, const uint8_t *lengths, unsigned lite
         }
         unsigned length = symbol == 285 ? 258 : 3 + read_ranged(in, symbol - 257, 2);
         size_t distance = 1 + (size_t)read_ranged(in, read_symbol(in, &distances), 1);
-        if (distance > in->size) in->failed = true;
-        while (!in->failed && length--) emit(in, in->output[in->size - distance]);
+        repeat(in, distance, length);
     }
 }
 

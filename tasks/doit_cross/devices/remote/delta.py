@@ -99,9 +99,14 @@ def similar_pieces(new: bytes, old: bytes) -> list[DeltaPiece] | None:
     return [
         DeltaPiece(start, sum(map(len, blocks)), False)
         if moved is None
-        else DeltaPiece(start + moved, sum(map(len, blocks)), True, zlib.compress(b"".join(blocks), 1, wbits=-15))
+        else DeltaPiece(start + moved, sum(map(len, blocks)), True, _deflated(b"".join(blocks)))
         for start, moved, blocks in runs
     ]
+
+
+def _deflated(difference: bytes) -> bytes:
+    packer = zlib.compressobj(1, wbits=-15, strategy=zlib.Z_RLE)
+    return packer.compress(difference) + packer.flush()
 
 
 def _shifts(new: bytes, old: bytes, start: int, last: int) -> Iterator[int]:

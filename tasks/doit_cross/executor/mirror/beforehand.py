@@ -183,7 +183,7 @@ def _contents(collector: InputCollector, folder: str, is_named: bool, may_link: 
 
 
 _cached_contents = functools.lru_cache(8)(_contents)
-_PATH = re.compile(rb"(?<=\0)/[\w.+-]+/[^\0\n%]{1,4096}(?=[\0%])")
+_PATH = re.compile(rb"/(?<=\0/)[\w.+-]+/[^\0\n%]{1,4096}(?=[\0%])")  # a search is fast if a literal comes first
 
 
 def _leads_somewhere(path: str) -> bool:
@@ -195,9 +195,10 @@ def check_compiled_in_paths(files: HostFiles, code: Iterable[str], is_on_device:
     """Raise if a program that cannot ask holds a path that only this host has."""
     context = files.context
     for binary in filter(context.paths.is_inside, code):
-        strings = (path for path in context.strings_in(binary, _PATH) if not is_systems(path))
+        held = context.strings_in(binary, _PATH)
+        strings = (path for path in held if not is_systems(path))
         outside = (path for path in strings if not path.startswith(("/tmp/", "/var/")) and _leads_somewhere(path))
-        of_builder = (path for path in context.strings_in(binary, _PATH) if context.moved(path) != path)
+        of_builder = (path for path in held if context.moved(path) != path)
         for path in (*context.compiled_in_paths(binary), *outside, *of_builder):
             is_needed = not path.endswith((*SOURCE_SUFFIXES, ".gcda")) and not files.sharing.is_withheld(path)
             if is_needed and not is_on_device(path):
