@@ -34,6 +34,19 @@ def test_scripts_with_nothing_in_common_run_side_by_side(tmp_path):
     assert starts(checkout) == ["one", "two"]
 
 
+def test_tests_that_share_only_what_the_first_one_makes_run_side_by_side_after_it(tmp_path):
+    meet = "sleep 30.{0} & until grep -qsa '^sleep.30.{1}' /proc/[0-9]*/cmdline; do sleep 0.02; done; sleep 0.5".format
+    later = {name: f"mkdir -p all/{name}; test -e data || exit 1; " for name in ("one", "two")}
+    bodies = {"first": "sleep 0.3; mkdir -p all/first; : >data", "one": later["one"], "two": later["two"]}
+    checkout = scripts(tmp_path / "p", "[run]\ntimeout = 20\n", **bodies)
+    checkout.doit("test_server")
+    starts(checkout)
+    for name, numbers in (("one", (7354, 7355)), ("two", (7355, 7354))):
+        checkout.write({f"{name}.sh": (checkout.root / f"{name}.sh").read_text() + meet(*numbers)})
+    checkout.doit("test_server")
+    assert starts(checkout) == ["first", "one", "two"]
+
+
 @pytest.mark.parametrize(("env", "config"), [("1", ""), ("", "[devices]\nparallel = 1\n")])
 def test_with_a_level_of_one_nothing_starts_twice(tmp_path, env, config):
     checkout = scripts(tmp_path / "p", config, writer="sleep 0.3; echo 1 >out", reader="grep 1 out")

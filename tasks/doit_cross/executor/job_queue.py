@@ -18,6 +18,8 @@ class Job:
         self.rank: tuple[float, ...] = ()
         """The sort key. The job with the lowest rank starts first."""
         self.locks: frozenset[str] = frozenset()
+        self.after: Job | None = None
+        """A job that must have ended before this one starts."""
         self.serial = False
         self.processors = 1
         self.can_prepare_early = False
@@ -78,4 +80,4 @@ class JobQueue:
 
 
 def _needs(job: Job) -> object:
-    return tuple(job.devices), job.locks, job.serial, job.processors
+    return tuple(job.devices), job.locks, job.serial, job.processors, job.after

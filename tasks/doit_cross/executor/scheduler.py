@@ -126,7 +126,8 @@ class Scheduler:
 
         def may_start(job: Job) -> bool:
             has_room = held.isdisjoint(job.locks) and min(job.processors, device.slots) <= free + may_prepare
-            return has_room and device in job.devices and not (job.serial and self._running)
+            must_wait = (job.serial and self._running) or (job.after and not job.after.is_done)
+            return has_room and device in job.devices and not must_wait
 
         spare = None
         for job in self._waiting.matching(may_start) if free > 0 or may_prepare else ():

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from doit_cross.cmake.source_outputs import own_sources
-from doit_cross.devices.base import remote_of
+from doit_cross.devices.base import Device, remote_of
 from doit_cross.executor.cache.runs import Reason
 from doit_cross.executor.context import LOOKS_FOR_TRACER, BuildContext
+from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.group_job import GroupJob
 from doit_cross.executor.order import Conflict, Conflicts, Rivals
@@ -161,13 +162,12 @@ class Turn:
         in_one = is_last or is_one_at_a_time or bool(self._server and not self._session.service(HostTools).library)
         self._unknown = lookup.reasons.keys() - plan.footprints.keys()
         self._conflicts = Conflicts(plan.footprints)
-        jobs = []
-        for group, devices in plan.jobs(in_one=in_one):
-            server = None if plan.apart.issuperset(group.dependencies) else self._server
-            jobs.append(job := self._run.job(plan.cache, group, lookup, devices, self._on_outcome, server))
-            job.on_footprint = self._on_footprint
-            job.serial |= any(not plan.footprints.get(test.name, Footprint()).is_complete for test in group.tests)
-            self._job_of |= {test.name: job for test in group.tests}
+        jobs: list[GroupJob] = []
+        for parts in plan.jobs(in_one=in_one):
+            first, *later = (self._job(group, devices) for group, devices in parts)
+            for job in later:
+                job.after, first.rank = first, min(first.rank, job.rank)
+            jobs += (first, *later)
         self._jobs = jobs
         self._take_early_verdicts()
         self._run.scheduler.submit(jobs)
@@ -177,6 +177,15 @@ class Turn:
         self._run.scheduler.wait(jobs, lambda job: False)
         if error := next((job.error for job in jobs if job.error), None):
             raise error
+
+    def _job(self, group: TestGroup, devices: list[Device]) -> GroupJob:
+        plan = self._plan
+        server = None if plan.apart.issuperset(group.dependencies) else self._server
+        job = self._run.job(plan.cache, group, plan.lookup, devices, self._on_outcome, server)
+        job.on_footprint = self._on_footprint
+        job.serial |= any(not plan.footprints.get(test.name, Footprint()).is_complete for test in group.tests)
+        self._job_of |= {test.name: job for test in group.tests}
+        return job
 
     def _take_early_verdicts(self) -> None:
         early, self._early = self._early, ()
@@ -225,11 +234,10 @@ class Turn:
                     self._run.report(self._outcomes[failure])
 
     def _with_other_jobs(self, conflicts: Conflicts, name: str, rivals: Rivals = iter) -> Iterator[Conflict]:
-        return (
-            each
-            for each in conflicts.of(name, rivals)
-            if self._job_of.get(each.writer) is not self._job_of.get(each.user)
-        )
+        for each in conflicts.of(name, rivals):
+            one, other = self._job_of.get(each.writer), self._job_of.get(each.user)
+            if not (one is other or (one and other and (one.after is other or other.after is one))):
+                yield each
 
     def _plan_next_round(self, *, is_last: bool) -> bool:
         """Drop and undo the tests that CTest's order might have judged otherwise. Return whether any must run."""

@@ -72,23 +72,41 @@ class TurnPlan:
         footprint = self.footprints[name]
         return replace(footprint, writes={}) if name in self.apart else footprint
 
-    def jobs(self, *, in_one: bool) -> Iterator[tuple[TestGroup, list[Device]]]:
+    def jobs(self, *, in_one: bool) -> Iterator[list[tuple[TestGroup, list[Device]]]]:
         """Yield the tests that must run, joined where they depend on each other or touch each other's files.
 
+        Each list has one group, and then any that may run side by side once it has ended.
         With `in_one`, all are joined but those that stay apart.
         """
         due = [name for name in self.tests if name in self.lookup.reasons]
-        conflicts = Conflicts({name: self.as_others_meet_it(name) for name in due if name in self.footprints})
-        met = {name: conflicts.of(name, lambda writers: itertools.islice(writers, 1)) for name in due}
-        links = {name: {other for each in met[name] for other in (each.writer, each.user)} for name in due}
+        for names in self._joined(due, in_one=in_one):
+            yield [self._group(part) for part in ([names] if in_one else self._parts(names, len(due)))]
+
+    def _joined(self, names: Sequence[str], *, in_one: bool = False) -> list[list[str]]:
+        conflicts = Conflicts({name: self.as_others_meet_it(name) for name in names if name in self.footprints})
+        met = {name: conflicts.of(name, lambda writers: itertools.islice(writers, 1)) for name in names}
+        links = {name: {other for each in met[name] for other in (each.writer, each.user)} for name in names}
         first_of = dict[int, str]()
-        for name in (name for name in due if name not in self.apart):
+        for name in (name for name in names if name not in self.apart):
             links[name].add(first_of.setdefault(0 if in_one else id(self.group_of[name]), name))
-        for names in joined(links):
-            dependencies = {name: self.group_of[name].dependencies[name] for name in names}
-            fitting = [each for each in self.devices[names[0]] if all(each in self.devices[name] for name in names)]
-            group = TestGroup([self.tests[name] for name in names], dependencies)
-            yield group, fitting or self.devices[names[0]]
+        return joined(links)
+
+    def _parts(self, names: list[str], due: int) -> list[list[str]]:
+        """Split a long row of tests after its first writer. That may only make a folder or data for all the others."""
+        devices = self.devices[names[0]]
+        is_long = len(names) > max(2, due / 2 / devices[0].slots)
+        is_plain = all(each.info.sees_host_files for each in devices) and self.cache.session.options.repeat == 1
+        if not (is_long and is_plain) or any(self.group_of[name].has_order for name in names):
+            return [names]
+        writers = (at for at, name in enumerate(names) if self.footprints.get(name, Footprint()).writes)
+        end = next(writers, len(names)) + 1
+        rest = self._joined(names[end:])
+        return [names[:end], *rest] if len(rest) > 1 else [names]
+
+    def _group(self, names: list[str]) -> tuple[TestGroup, list[Device]]:
+        dependencies = {name: self.group_of[name].dependencies[name] for name in names}
+        fitting = [each for each in self.devices[names[0]] if all(each in self.devices[name] for name in names)]
+        return TestGroup([self.tests[name] for name in names], dependencies), fitting or self.devices[names[0]]
 
     def _may_stay_apart(self, due: Collection[str], sees: Mapping[str, set[str]]) -> set[str]:
         """Return the tests that run alone in a sandbox, and have nothing to do with another test's files."""
