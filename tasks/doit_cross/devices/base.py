@@ -24,6 +24,10 @@ MTIME_NS = 1_577_836_800 * 10**9
 """The old mtime of a blob, so that a write is detected however coarse the clock is."""
 SANDBOX = "\0"
 """Stands for the sandbox's own path in a link's text."""
+TIME_IS_UP = 16
+"""Linux's SIGSTKFLT, on which our library records where each thread is, and ends the program."""
+LAST_SECONDS = 3.0
+"""How long a program may take to end after its `timeout_signal`."""
 
 
 class StagedFile(Struct, frozen=True):
@@ -132,6 +136,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     new_deadline: Callable[[], float | None] = lambda: None
     """A callback that may return a `time.monotonic` deadline, which then replaces `timeout`."""
+    timeout_signal: int = 0
+    """The signal that the program and its children get when it times out, before they are killed."""
     grace: float = 0.0
     """Seconds for which the program's children may go on printing, once it has ended."""
     background_processes: ExitStack | None = None
@@ -233,6 +239,9 @@ class GrowingSandbox(Sandbox, Protocol):
     def read(self, path: str, offset: int = 0) -> bytes: ...
 
     def read_links(self, paths: Sequence[str]) -> dict[str, str]: ...
+
+    def source(self, there: str) -> str | None:
+        """Return the file on this host that a path on the device is a copy of. The copy may have been stripped."""
 
 
 class Device(Protocol):

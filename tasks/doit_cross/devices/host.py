@@ -16,14 +16,23 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from doit_cross.config.devices import Devices
-from doit_cross.devices.base import Launch, Meter, ProcessExit, SandboxSpec, mode_of, read_checked, size_of
+from doit_cross.devices.base import (
+    LAST_SECONDS,
+    Launch,
+    Meter,
+    ProcessExit,
+    SandboxSpec,
+    mode_of,
+    read_checked,
+    size_of,
+)
 from doit_cross.devices.matching import unmet_requirements
 from doit_cross.model.device import DeviceInfo, Requirement
 from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.state.session import Session
 from doit_cross.system.files import read_or_empty, remove
 from doit_cross.system.hosts import host_system
-from doit_cross.system.processes import check_cancelled, core_count, signal_group, spawn
+from doit_cross.system.processes import check_cancelled, core_count, pause, signal_group, spawn
 from doit_cross.transports.description import INTERPRETERS, cpu_features, identity
 
 _DYING_SECONDS = 2
@@ -148,13 +157,14 @@ def run_on_host(launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
         host_system.mark(child.pid, mark)
         stack.callback(_end_all, child, mark)
         timed_out = not _follow(child, output, lambda: launch.is_overdue(began), launch.grace)
-        left_processes = False
+        seconds, left_processes = time.monotonic() - began, False
+        if timed_out and launch.timeout_signal:
+            _end_with(launch.timeout_signal, child, mark)
         if launch.background_processes and not timed_out:
             left_processes = _has_members(child.pid) or bool(host_system.marked(child.pid, mark))
         if launch.background_processes and left_processes:
             launch.background_processes.push(stack.pop_all())
     check_cancelled()
-    seconds = time.monotonic() - began
     if timed_out:
         return ProcessExit(timed_out=True, seconds=seconds)
     return replace(exit_of(child.returncode), left_processes=left_processes and child.returncode >= 0, seconds=seconds)
@@ -169,6 +179,18 @@ def signal_name(number: int) -> str:
         return signal.Signals(number).name
     except ValueError:
         return f"SIG{number}"
+
+
+def _end_with(number: int, child: subprocess.Popen[bytes], mark: int) -> None:
+    """Send one signal to each process of a program, and give them a moment to end."""
+    signal_group(child.pid, number)
+    for pid in host_system.marked(child.pid, mark):
+        with contextlib.suppress(OSError):
+            if os.getpgid(pid) != child.pid:
+                os.kill(pid, number)
+    deadline = time.monotonic() + LAST_SECONDS
+    while (child.poll() is None or host_system.marked(child.pid, mark)) and time.monotonic() < deadline:
+        pause(0.01)
 
 
 def _end_all(child: subprocess.Popen[bytes], mark: int) -> None:

@@ -41,15 +41,14 @@ def symbolise(log: str, on_host: Callable[[str], str | None]) -> str:
         if frame and not _HAS_LINE.search(line) and (source := on_host(frame["file"])):
             frames.setdefault(source, {})[number] = f"0x{frame['offset']}"
     for source, addresses in frames.items():
-        for number, (function, place) in zip(addresses, _look_up(source, list(addresses.values())), strict=False):
+        for number, (function, place) in zip(addresses, look_up(source, list(addresses.values())), strict=False):
             if function != "??":
-                lines[number] += f"\n        {function}" + (
-                    "" if place.startswith("??") else f" at {_from_root(place)}"
-                )
-    return "\n".join(_from_root(line) if _SANITIZERS_PLACE.match(line) else line for line in lines)
+                lines[number] += f"\n        {function}" + ("" if place.startswith("??") else f" at {from_root(place)}")
+    return "\n".join(from_root(line) if _SANITIZERS_PLACE.match(line) else line for line in lines)
 
 
-def _look_up(source: str, addresses: list[str]) -> list[tuple[str, str]]:
+def look_up(source: str, addresses: list[str]) -> list[tuple[str, str]]:
+    """Return the function and the `file:line` of each address. What is not known starts with "??"."""
     if not (tool := next(filter(None, map(shutil.which, _SYMBOLISERS)), None)):
         from doit_cross.elf.source_lines import source_lines
 
@@ -68,5 +67,5 @@ def without_dump(device_log: str, dump: str) -> str:
     return "\n".join(line for line in device_log.split("\n") if not (writer and writer[1] in line))
 
 
-def _from_root(text: str) -> str:
+def from_root(text: str) -> str:
     return _JOINED.sub(lambda path: path[0] if path[0][0] == "/" and os.path.exists(path[0]) else path["source"], text)

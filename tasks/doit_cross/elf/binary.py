@@ -100,6 +100,18 @@ def string_ranges(file: BinaryIO) -> list[tuple[int, int]] | None:
         return None
 
 
+def loaded_segments(path: StrPath) -> list[tuple[int, int, int]]:
+    """Return the address, offset and size in the file of each part that is loaded."""
+    if not is_elf(path):
+        return []
+    from doit_cross.elf.linkage import PARSING_ERRORS, Reader
+
+    with open(path, "rb") as file, contextlib.suppress(*PARSING_ERRORS):
+        loads = (each for each in Reader(file).segments if each.p_type == "PT_LOAD")
+        return [(each.p_vaddr, each.p_offset, each.p_filesz) for each in loads]
+    return []
+
+
 def machine_number(path: StrPath) -> int:
     """Return the `e_machine` of a little-endian ELF file, or 0 for anything else."""
     header = b""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from doit_cross.devices.base import Device, Meter, ProcessExit
+from doit_cross.devices.base import TIME_IS_UP, Device, Meter, ProcessExit
 from doit_cross.executor.archived import check_uses
 from doit_cross.executor.context import CATCH2_V2, STARTS_PROGRAMS
 from doit_cross.executor.frameworks import FrameworkReport, is_plain_run
@@ -21,8 +21,8 @@ from doit_cross.executor.results import collecting, pull_results
 from doit_cross.executor.verdict import Verdict, judge
 from doit_cross.executor.watch import Observed, TestWatch
 from doit_cross.model.errors import Unavailable
-from doit_cross.model.results import CaseResult
-from doit_cross.observe.watcher import FIRST_PROGRAM
+from doit_cross.model.results import FAILURES, CaseResult
+from doit_cross.observe.watcher import FIRST_PROGRAM, STACKS_VARIABLE
 
 if TYPE_CHECKING:
     from doit_cross.executor.launcher.server import Launcher
@@ -71,6 +71,10 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
         grace = _GRACE_SECONDS if output.is_searched else 0.0
         launch = place.launch(staged.inputs, watch)
         launch = replace(launch, new_deadline=lambda: output.deadline, grace=grace, background_processes=background)
+        if isinstance(place, DevicePlace):
+            place.mirror.snapshots.clear()
+        if launch.on_question or STACKS_VARIABLE in launch.env:
+            launch = replace(launch, timeout_signal=TIME_IS_UP)
         end = place.run(serving.enter_context(launcher.serving(launch)) if launcher else launch, output)
 
         remote = place if isinstance(place, DevicePlace) else launcher and launcher.device_place
@@ -103,6 +107,10 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
         end = replace(end, is_started=False)
     host_only = test.is_script and not _has_started_target(staged, launcher, observed)
     verdict = judge(replace(test.rules, evidence=()) if host_only else test.rules, end, output)
+    if verdict.status in FAILURES and not output.sanitizer_report:
+        from doit_cross.executor.stacks.report import add_stacks
+
+        add_stacks(log, context, end, watch.folder, remote.mirror if remote else None)
     return Attempt(verdict, end, tuple(output.cases), observed, host_only)
 
 

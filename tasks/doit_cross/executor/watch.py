@@ -16,7 +16,7 @@ from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.observe.footprint import DeviceUse, Footprint, FootprintReader, View
 from doit_cross.observe.inputs import CONTENT, ENVIRONMENT, IMPLICIT_VARIABLES, VARIABLE
 from doit_cross.observe.logs import LogReader, ObservedJob
-from doit_cross.observe.watcher import MAIN_JOB, Watcher
+from doit_cross.observe.watcher import MAIN_JOB, STACKS_VARIABLE, Watcher
 from doit_cross.state.digests import ABSENT
 from doit_cross.state.file_state import UNKNOWN, FileState
 from doit_cross.state.journal import Journal
@@ -108,6 +108,7 @@ class TestWatch:
         self._writer = Writer(test.name, test.is_script)
         self._token = os.urandom(8).hex()
         self._watcher = Watcher(context.session, f"test.{self._token}")
+        self.folder = self._watcher.folder
         self._variables: dict[str, str] | None = None
         self._events = bytearray()
         self._has_unannounced = False
@@ -116,6 +117,8 @@ class TestWatch:
         """Start the log, and return the variables that lead the library on this host to it and to the journal."""
         if self._variables is None:
             self._variables = self._watcher.start()
+            if self._variables:
+                self._variables[STACKS_VARIABLE] = str(self.folder)
             if not self._variables:
                 self._prepare_for_unannounced(self._test)
             elif self._server:

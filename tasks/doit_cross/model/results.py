@@ -10,6 +10,8 @@ FAILURES = ("failed", "crashed", "timeout")
 WORST_FIRST = (*FAILURES, "not_run", "flaky", "skipped", "passed")
 DEVICE_LOG = "----- the device's log while the test ran -----"
 """The line in a failed test's log after which Android's log follows."""
+STACKS = "----- where the test was -----"
+"""The line in a failed test's log after which its stacks follow, up to an empty line."""
 DATE_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 ALL_SKIPPED = "every selected test was skipped, so nothing was tested"
 

@@ -23,6 +23,8 @@ FOLDER_VARIABLE = "DOIT_CROSS_WATCH"
 JOB_VARIABLE = "DOIT_CROSS_WATCH_JOB"
 RULE_VARIABLE = "DOIT_CROSS_WATCH_RULE"
 """The variable that makes a process start a job of that name. Make sets it to the target."""
+STACKS_VARIABLE = "DOIT_CROSS_STACKS"
+"""The variable that names a folder for the snapshots of threads that crash or time out."""
 MAIN_JOB = "0" * 16
 """The name of the log for processes that belong to no other job."""
 COMPLETE = ".complete"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from doit_cross.model.results import DEVICE_LOG, FailedAttempt, StepResult, TestResult
+from doit_cross.model.results import DEVICE_LOG, STACKS, FailedAttempt, StepResult, TestResult
 from doit_cross.reports.text import readable, size
 
 _BLOCK = 1 << 20
@@ -46,6 +46,8 @@ _TEST_SIGNS: Sequence[Sign] = (
 )
 _WEAK_SIGNS: Sequence[Sign] = ((b"FAIL", rb"(?<!\wFAIL)(?:ED|URE)?\b"),)
 _DUMP_SIGNS: Sequence[Sign] = ((b"Build fingerprint: '", rb"[^\n]*\nRevision: "),)
+_STACKS_SIGNS: Sequence[Sign] = ((f"\n{STACKS}\n".encode(), b""),)
+_MOST_STACK_LINES = 24
 _NEXT_SUBJECT = r"ninja: |g?make(\[\d+\])?: |\[\d+/\d+\] |\[ *\d+%\] |FAILED: |-- Configuring incomplete|\[ RUN  |\$ "
 _LEADS_IN = r"(?i).*: in (\w+ )*(function|constructor|destructor|instantiation)|.*required from|\[ RUN  "
 _PLACE = r"(?:^[EF]\d+ [\d:.]+ +\d+ |^CMake Error at |^|: |\] )([^:\[\]]+?\.\w+):(\d{1,9})\b"
@@ -70,6 +72,8 @@ def excerpt(result: Logged, root: Path) -> Excerpt:
         with (root / result.log).open("rb") as whole:
             log = _own_output(whole) if is_test else whole
             offset = _first_sign(log, signs) if signs else None
+            if is_test and (stacks := _first_sign(log, _STACKS_SIGNS)) is not None:
+                return _with_stacks(log, stacks, offset)
             needs_dump = is_test and (result.status == "crashed" or (result.status == "failed" and offset is None))
             if needs_dump and (dump := _first_sign(log, _DUMP_SIGNS)) is not None:
                 return _crash(log, dump, offset)
@@ -157,7 +161,27 @@ def _around(log: BinaryIO, offset: int) -> Excerpt:
 def _crash(log: BinaryIO, dump: int, error: int | None) -> Excerpt:
     """Return the test's first error or last words, and then the essence of Android's dump, which begins at `dump`."""
     log.seek(dump)
-    essence = _essence(_lines(log.read(_WINDOW)))
+    return _after_last_words(log, dump, error, _essence(_lines(log.read(_WINDOW))))
+
+
+def _with_stacks(log: BinaryIO, start: int, error: int | None) -> Excerpt:
+    """Return the test's first error or last words, and then the first frames of each stack."""
+    log.seek(start)
+    stacks: list[list[str]] = []
+    lines = list(itertools.takewhile(bool, _lines(log.read(8 * _WINDOW))[2:]))
+    for line, below in itertools.pairwise([*lines, ""]):
+        if not (stacks and line.startswith(" ")):
+            stacks.append([line])
+        elif not (line.endswith("]") and below.endswith("]")):  # of the system's frames, the one that we called
+            stacks[-1].append(line)
+    most = max(4, min(_MOST_LINES - 4, _MOST_STACK_LINES // max(1, len(stacks))))
+    shown = [line for stack in stacks for line in stack[:most]][:_MOST_STACK_LINES]
+    found = _after_last_words(log, start, error, shown)
+    place = next(filter(None, (re.fullmatch(r"  #\d+ .* at (.+):(\d{1,9})", line) for line in shown)), None)
+    return found._replace(file=place[1], line=int(place[2])) if place and not found.file else found
+
+
+def _after_last_words(log: BinaryIO, dump: int, error: int | None, essence: list[str]) -> Excerpt:
     at = dump if error is None else min(error, dump)
     log.seek(start := max(0, at - _WINDOW))
     own = io.BytesIO(log.read(min(dump - start, 2 * _WINDOW)))

@@ -11,6 +11,7 @@
 enum {
     WINDOW = 1 << 20, /* how much output may be on its way to the host, for each program */
     DYING_MS = 1000,  /* how long we wait for a killed group, whose zombies nobody may be reaping */
+    LAST_MS = 2000,   /* how long the children of a program that has timed out may outlive it */
     READ_SIZE = 1 << 16,
     SHORTEST_TEXT = 5 /* a field's size and its zero */
 };
@@ -232,7 +233,13 @@ int handle_consumed(Request *request) {
 int handle_signal(Request *request) {
     Process *process = find(take_number(request));
     int number = (int)take_number(request);
-    if (process && process->stage == RUNNING) kill(process->pid, number);
+    if (!process || process->stage != RUNNING) return NO_REPLY;
+    if (number == SIGSTKFLT) { /* it has timed out, and our library records where each of its processes is */
+        process->grace_ms = LAST_MS;
+        kill(-process->pid, number);
+    } else {
+        kill(process->pid, number);
+    }
     return NO_REPLY;
 }
 

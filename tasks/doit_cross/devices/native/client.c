@@ -57,7 +57,7 @@ static void forward_signal(int number) {
 }
 
 static void forward_signals(void) {
-    static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM};
+    static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGSTKFLT};
     struct sigaction action = {.sa_handler = forward_signal, .sa_flags = SA_RESTART}, old;
     for (size_t at = 0; at < sizeof numbers / sizeof *numbers; at++) {
         if (!sigaction(numbers[at], NULL, &old) && old.sa_handler != SIG_IGN) sigaction(numbers[at], &action, NULL);

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from doit_cross.devices.base import Input, Launch, ProcessExit
+from doit_cross.devices.base import LAST_SECONDS, Input, Launch, ProcessExit
 from doit_cross.devices.remote.agent_source import AGENT_NAME
 from doit_cross.devices.remote.connection import Connection, Health
 from doit_cross.devices.remote.linker_warning import FIXED_IN_API_LEVEL, LinkerWarningFilter
@@ -108,7 +108,8 @@ class RemoteProcess:
 
     def _follow(self, output: Callable[[bytes], None]) -> ProcessExit:
         connection, began = self._connection, time.monotonic()
-        ended, killed_at = None, 0.0
+        ended, timed_out_at, killed_at = None, 0.0, 0.0
+        last_seconds = LAST_SECONDS if self._launch.timeout_signal else 0
         receivers = {ReplyKind.STDOUT: output}
         if stderr := self._launch.streams.stderr:
             receivers[ReplyKind.STDERR] = stderr
@@ -133,10 +134,14 @@ class RemoteProcess:
                 if self._filter and self._filter.held:
                     receivers[with_warnings](self._filter.held)
                 self.health = Health(*connection.decode(body, "nnn")[0])
-                if killed_at:
+                if timed_out_at:
                     return ProcessExit(timed_out=True, seconds=ended.seconds, began_ns=ended.began_ns)
                 return replace(ended, left_processes=kind == ReplyKind.KEPT)
-            if ended is None and not killed_at and self._launch.is_overdue(began):
+            if ended is None and not timed_out_at and self._launch.is_overdue(began):
+                timed_out_at = time.monotonic()
+                if self._launch.timeout_signal:
+                    connection.send(protocol.encode(RequestKind.SIGNAL, self._call.id, self._launch.timeout_signal))
+            if ended is None and timed_out_at and not killed_at and time.monotonic() >= timed_out_at + last_seconds:
                 killed_at = time.monotonic()
                 connection.call(RequestKind.KILL, self._call.id)
             elif ended is None and killed_at and time.monotonic() - killed_at > connection.liveness.response_timeout:

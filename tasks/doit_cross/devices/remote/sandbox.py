@@ -49,7 +49,7 @@ class RemoteSandbox:
         if ended.code != 0 and not ended.timed_out and process.health.is_full:
             raise DiskFull(connection.name, connection.folder)
         if ended.signal and (log := system_logs.crash_log(connection, process.pid)):
-            return replace(ended, crash_log=symbolise(log, self._source))
+            return replace(ended, crash_log=symbolise(log, self.source))
         return ended
 
     def add(self, spec: SandboxSpec) -> dict[str, Status]:
@@ -99,8 +99,8 @@ class RemoteSandbox:
             raise Unavailable(f"cannot pull {path} from {self._connection.name}: {cause}", remedy) from None
         return True
 
-    def _source(self, there: str) -> str | None:
-        path = there.removeprefix(f"{self.path}/")
+    def source(self, there: str) -> str | None:
+        path = there.partition(f"/{self._relative}/")[2] or there  # a link may lead to our folder
         planned = self._plan.part_with(path).files.get(path)
         return self._added.get(path) or (planned.file.source if planned else None)
 

@@ -23,7 +23,7 @@ from doit_cross.executor.places import DEVICE_ENV, DevicePlace
 from doit_cross.executor.watch import TestWatch
 from doit_cross.model.errors import Unavailable
 
-_NOT_PASSED_ON = re.compile(r"_|(OLD)?PWD|SHLVL|CCACHE_NOINODECACHE|DOIT_CROSS_(WATCH.*|JOURNAL|LAUNCHER|MARK)")
+_NOT_PASSED_ON = re.compile(r"_|(OLD)?PWD|SHLVL|CCACHE_NOINODECACHE|DOIT_CROSS_(WATCH.*|JOURNAL|LAUNCHER|MARK|STACKS)")
 _FOR_THE_LOADER = ("PATH", LIBRARY_PATH, "LD_PRELOAD")
 _SYNC_SECONDS = 0.2
 

@@ -27,6 +27,8 @@ class DeviceLog:
         """The host paths whose changes it has shown, since the caller last cleared this."""
         self.begun_empty: set[str] = set()
         """Those that a program created only because it found nothing there to add to."""
+        self.snapshots: list[str] = []
+        """The names of the threads' snapshots that it has shown, since the caller last cleared this."""
         self._made: set[str] = set()
         """The device's own paths that tests have written."""
         self._first: dict[str, tuple[str, str]] = {}
@@ -39,6 +41,8 @@ class DeviceLog:
             letter, text = event[0], event[1:]
             if letter == "Y":
                 self._link_target = self._in_mirror(text) or text
+            elif letter == "!":
+                self.snapshots.append(text)
             elif letter == "V" and not describes_this_host(text):
                 use.asked.setdefault(f"V{text}", "")
                 yield letter, text

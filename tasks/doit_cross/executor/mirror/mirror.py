@@ -22,6 +22,7 @@ from doit_cross.observe.footprint import DeviceUse
 from doit_cross.system.files import display_path, is_within
 
 _DRIVER_FOLDERS = ("/vendor/lib64", "/vendor/lib", "/system/lib64", "/system/lib", "/usr/lib", "/usr/local/lib", "/lib")
+_MOST_SNAPSHOTS = 128
 
 
 class Asker(NamedTuple):
@@ -60,6 +61,8 @@ class Mirror:
         self._log = DeviceLog(files, sandbox.path, of_a_script=of_a_script)
         self._write_back = WriteBack(files, sandbox, self._log.is_hosts, self._log.written)
         self._log_size = 0
+        self.snapshots: list[bytes] = []
+        """The latest snapshots of threads that crashed or timed out, since the caller last cleared this."""
         self._has_unseen = False
         """Whether a program has run whose changes are not in the log."""
         self._refusal: NotGiven | None = None
@@ -230,6 +233,9 @@ class Mirror:
         events = list(self._log.translated(log, watch.on_device if watch else DeviceUse()))
         if watch:
             watch.note_all(events)
+        names, self._log.snapshots = self._log.snapshots[-_MOST_SNAPSHOTS:], []
+        self.snapshots += (self.sandbox.read(f"{os.path.dirname(beforehand.LOG)}/{name}") for name in names)
+        del self.snapshots[:-_MOST_SNAPSHOTS]
 
     def _apply(self, changes: Changes, watch: TestWatch | None, *, is_final: bool = True) -> None:
         """Repeat the changes here, or else only put them in the footprint."""

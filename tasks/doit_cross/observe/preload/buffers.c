@@ -15,7 +15,7 @@ static bool replace_holder(int slot, word old, word new) {
     return __atomic_compare_exchange_n(&holders[slot], &old, new, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
 
-struct buffer take_buffer(size_t room, bool outlives_exec) {
+struct buffer try_buffer(size_t room, bool outlives_exec) {
     word holder = outlives_exec ? (word)pthread_self() : TAKEN;
     long process = outlives_exec ? KERNEL(getpid) : 0;
     for (int slot = outlives_exec ? SLOTS_NOT_FOR_EXEC : 0; slot < SLOTS && room < SLOT_SIZE; slot++) {
@@ -30,9 +30,13 @@ struct buffer take_buffer(size_t room, bool outlives_exec) {
         }
     }
     room = room < SLOT_SIZE ? SLOT_SIZE : room + 1;
-    char *text = map_memory(room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-    if (!text) __builtin_trap(); /* going on would hide what the program does */
-    return (struct buffer){text, 0, room};
+    return (struct buffer){map_memory(room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1), 0, room};
+}
+
+struct buffer take_buffer(size_t room, bool outlives_exec) {
+    struct buffer buffer = try_buffer(room, outlives_exec);
+    if (!buffer.text) __builtin_trap(); /* going on would hide what the program does */
+    return buffer;
 }
 
 void release_buffer(struct buffer *buffer) {

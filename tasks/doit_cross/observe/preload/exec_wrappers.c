@@ -1,5 +1,6 @@
 /* Wraps the C library's ways to start a program, so that they all end in start_program(). */
 #include "exec.h"
+#include "stacks.h"
 
 #include <stdarg.h>
 
@@ -23,6 +24,7 @@ int call_real(const struct spawn *spawn, const char *path, char *const *argv, ch
     }
     add_item(&variables, NULL);
     word list = (word)variables.text;
+    yield_to_crash();
     if (!spawn) return (int)next_function(&real, "execve")((word)path, (word)argv, list, 0, 0, 0, 0);
     return (int)spawn->real(spawn->child, (word)path, spawn->actions, spawn->attributes, (word)argv, list, 0);
 }

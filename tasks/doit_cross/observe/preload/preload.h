@@ -6,6 +6,7 @@
  *   DOIT_CROSS_JOURNAL                       have a file saved before it changes (journal.c)
  *   DOIT_CROSS_LAUNCHER                      hand target programs to the launcher (exec.c)
  *   DOIT_CROSS_MOVED                         lead the paths of another checkout to this one (moved.c)
+ *   DOIT_CROSS_STACKS                        record where a test crashes or times out (stacks.h)
  *   DOIT_CROSS_PATHS, DOIT_CROSS_AGENT       on a device, map paths and ask the host for files (device_paths.h)
  *
  * All of this may run between vfork and exec, in a signal handler or on a stack of 8 KB. So it never calls malloc,
@@ -62,6 +63,7 @@ enum event {
     EVENT_BIND = 'B',        /* tcp:PORT, udp:PORT, unix:@NAME, unix:/PATH or ipc:KEY */
     EVENT_CONNECT = 'C',     /* the same, or tcp:far or udp:far for another host */
     EVENT_SANITIZER = 'Z',   /* a report's first line; a second event holds the rest, if it ends in a summary */
+    EVENT_SNAPSHOT = '!',   /* the name of a file that snapshot.c wrote */
     EVENT_JOB = 'J',         /* the rule or command that this log belongs to */
     EVENT_TRACED = 'O',      /* the name of a strace log, followed by the working folder */
     EVENT_UNWATCHED = 'U',   /* a program that nothing can watch */
@@ -88,6 +90,8 @@ struct buffer {
     size_t size, room;
 };
 struct buffer take_buffer(size_t room, bool outlives_exec);
+/* The same, but its text is NULL if there is no memory. */
+struct buffer try_buffer(size_t room, bool outlives_exec);
 void release_buffer(struct buffer *buffer);
 /* These declare a buffer that is released at the end of its block. It has room for several paths, or for `room`. */
 #define SIZED_BUFFER(name, room) __attribute__((cleanup(release_buffer))) struct buffer name = take_buffer(room, false)
@@ -130,13 +134,13 @@ long exchange(int type, const char *name, const struct buffer *question, char *a
 #define TRACED_VARIABLE "DOIT_CROSS_WATCH_TRACED"
 enum { LAUNCHER_MACHINE, LAUNCHER_LIBRARY, LAUNCHER_CLIENT, LAUNCHER_SOCKET, LAUNCHER_FOLDER, LAUNCHER_LINES };
 enum moved_line { MOVED_THERE, MOVED_HERE, MOVED_WAY, MOVED_LINES };
-enum { MAX_VARIABLES = 6, MAX_PATH_LINES = 263 };
+enum { MAX_VARIABLES = 7, MAX_PATH_LINES = 263 };
 
 /* What the variables said as the program started. A text is NULL if its variable was not set. */
 struct settings {
     const char *program, *library, *childs_library, *library_path;
     const char *variables[MAX_VARIABLES + 1]; /* each as NAME=VALUE */
-    const char *folder, *log, *journal, *agent;
+    const char *folder, *log, *journal, *agent, *stacks;
     const char *launcher[LAUNCHER_LINES], *moved[MOVED_LINES], *paths[MAX_PATH_LINES + 2];
     long pid;
     bool is_under_our_strace, is_shell, takes_syslog, is_translated;
@@ -197,5 +201,6 @@ void log_libraries(void);
 /* sanitizers.c. exec.c appends these to a program's options, and start.c hides them from the program again. */
 #define ANY_LINK_ORDER ":verify_asan_link_order=0"
 #define REPORT_TO_SYSLOG ":log_to_syslog=1"
+bool is_death_test(void);
 
 #endif

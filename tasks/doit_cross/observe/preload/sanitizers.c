@@ -15,7 +15,7 @@ static struct buffer report = {report_text, 0, sizeof report_text};
 static bool is_in_report, syslog_is_printed;
 
 /* gtest captures a death test's stderr in a file, and then forks. In the threadsafe style, it starts itself anew. */
-static bool is_death_test(void) {
+bool is_death_test(void) {
     BUFFER(text);
     bool is_forked = KERNEL(getpid) != settings.pid;
     if (is_forked && add_path(&text, STDERR_FILENO, "") && strstr(text.text, "captured_stream")) return true;

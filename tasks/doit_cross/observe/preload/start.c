@@ -1,5 +1,6 @@
 /* What happens as a program starts: it reads the settings, finds its job, and logs its own code. */
 #include "device_paths.h"
+#include "stacks.h"
 
 #include <dlfcn.h>
 #include <fnmatch.h>
@@ -59,7 +60,7 @@ static void read_settings(void) {
     if (!sandbox()) return;
     size_t begin = kept.size;
     ADD(&kept, sandbox(), "/watch");
-    settings.folder = end_text(&kept, begin);
+    settings.stacks = settings.folder = end_text(&kept, begin);
     begin = kept.size;
     ADD(&kept, settings.folder, "/log");
     settings.log = end_text(&kept, begin);
@@ -187,6 +188,7 @@ static void read_settings(void) {
     log_program();
     const char *journal = keep_variable("DOIT_CROSS_JOURNAL");
     settings.journal = journal && strchr(journal, ':') ? journal : NULL;
+    settings.stacks = keep_variable("DOIT_CROSS_STACKS");
     settings.is_under_our_strace = keep_variable(TRACED_VARIABLE);
     keep_lines(keep_variable("DOIT_CROSS_LAUNCHER"), settings.launcher, LAUNCHER_LINES);
     keep_lines(keep_variable("DOIT_CROSS_MOVED"), settings.moved, MOVED_LINES);
@@ -245,5 +247,6 @@ void start(void) {
         settings.library = settings.childs_library = self.dli_fname;
         read_settings();
     }
+    if (settings.stacks) catch_signals();
     errno = saved_errno;
 }

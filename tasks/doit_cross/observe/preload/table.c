@@ -8,6 +8,7 @@
  */
 #include "calls.h"
 #include "exec.h"
+#include "stacks.h"
 
 #include <dlfcn.h>
 #include <netdb.h>
@@ -198,6 +199,18 @@ GETENV(getenv) GETENV(secure_getenv) GETENV(__secure_getenv)
 /* A child may change what our paths mean. */
 WRAP(fork, forget_all(); invoke(call))
 
+/* Signals, and ending the process */
+#define SIGACTION(name) WRAP(name, sets_action(call, (int)a[0], a[1]))
+#define SIGNAL(name) WRAP(name, sets_action(call, (int)a[0], false))
+#define EXIT(name) WRAP(name, yield_to_crash(); invoke(call))
+SIGACTION(sigaction) SIGNAL(signal) SIGNAL(sigset) SIGNAL(sigignore) SIGNAL(siginterrupt)
+#ifdef __BIONIC__
+SIGACTION(sigaction64)
+#else
+SIGACTION(__sigaction) SIGNAL(bsd_signal) SIGNAL(ssignal) SIGNAL(sysv_signal) SIGNAL(__sysv_signal)
+WRAP(sigaltstack, sets_signal_stack(call)) EXIT(_exit) EXIT(_Exit) EXIT(quick_exit)
+#endif
+
 /* Addresses and shared memory */
 #ifdef __GLIBC__
 #define SEMAPHORE "sem."
@@ -296,6 +309,9 @@ static void by_number(struct call *call, word *a) {
         case SYS_chmod: case SYS_chown: CASE(utimes, alters(call, PATH(0), EVENT_ATTRIBUTES, 0))
         CASE(lchown, alters(call, PATH(0), EVENT_ATTRIBUTES, NO_FOLLOW))
 #endif
+        CASE(rt_sigaction, sets_action(call, (int)a[0], a[1]))
+        CASE(sigaltstack, sets_signal_stack(call))
+        CASE(exit_group, (yield_to_crash(), invoke(call)))
         CASE(bind, binds(call, a))
         CASE(connect, connects(call, (int)a[0], a[1], a[2]))
         default: invoke(call);

@@ -1,0 +1,181 @@
+"""Choosing the threads that explain a failure, and writing their stacks as text."""
+
+import array
+import contextlib
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from doit_cross.devices.base import TIME_IS_UP, ProcessExit
+from doit_cross.executor.context import BuildContext
+from doit_cross.executor.stacks.causes import cause_of
+from doit_cross.executor.stacks.code import code_of
+from doit_cross.executor.stacks.core_file import signature_mask
+from doit_cross.executor.stacks.gdb import MOST_FRAMES, Frame
+from doit_cross.executor.stacks.snapshot import VDSO, Module, Snapshot, read_snapshot
+from doit_cross.executor.stacks.unwind import unwind
+from doit_cross.model.advice import install_advice
+from doit_cross.model.errors import CrossError
+from doit_cross.model.results import STACKS
+from doit_cross.system.secrets import redact
+
+if TYPE_CHECKING:
+    from doit_cross.executor.mirror.mirror import Mirror
+
+_MOST_CRASHES, _MOST_PROCESSES = 3, 8
+_LONGEST_CYCLE = 8
+
+
+def add_stacks(log: Path, context: BuildContext, end: ProcessExit, folder: Path, mirror: "Mirror | None") -> None:
+    if text := stacks(context, end, folder, mirror):
+        with log.open("a", errors="replace") as file:
+            file.write(f"\n{STACKS}\n{text}\n")
+
+
+def stacks(context: BuildContext, end: ProcessExit, folder: Path | None, mirror: "Mirror | None") -> str:
+    """Return the stacks that explain an end, from the snapshots in a folder of this host's and in a mirror."""
+    paths = folder.glob("stack.*") if folder else ()
+    here = _processes([path.read_bytes() for path in paths], end)
+    there = _processes(mirror.snapshots, end) if mirror else []
+    if not (here or there):
+        return ""
+    with tempfile.TemporaryDirectory(prefix="doit-cross-") as scratch:
+        report = _Report(context, Path(scratch))
+        for threads in there:
+            report.add(threads, mirror)
+        for threads in here:
+            report.add(threads, None)
+    return redact(report.text())
+
+
+def _processes(files: Sequence[bytes], end: ProcessExit) -> list[list[Snapshot]]:
+    """Return the threads of each process that matters, the latest crash first."""
+    snapshots = sorted(filter(None, map(read_snapshot, files)), key=lambda each: each.time, reverse=True)
+    crashes = [each for each in snapshots if each.signal != TIME_IS_UP]
+    if end.signal:  # any other crash was a child's, which the test outlived
+        crashes = [each for each in crashes if cause_of(each).startswith(end.signal)][:1]
+    waiting = sorted(
+        (each for each in snapshots if each.signal == TIME_IS_UP), key=lambda each: (each.process, each.thread)
+    )
+    processes = [list(threads) for _, threads in itertools.groupby(waiting, key=lambda each: each.process)]
+    return [*([each] for each in crashes[:_MOST_CRASHES]), *(processes if end.timed_out else [])]
+
+
+class _Report:
+    """The text for one failure."""
+
+    def __init__(self, context: BuildContext, scratch: Path) -> None:
+        self._context, self._scratch = context, scratch
+        machine, is_host = context.session.machine, context.build.variant.is_host
+        self._gdb = machine.which("gdb-multiarch") or (machine.which("gdb") if is_host else None)
+        self._bases = tuple(f"{path}/" for base in context.paths.bases for path in (base, os.path.realpath(base)))
+        self._sections: list[str] = []
+        self._others: dict[str, None] = {}
+        self._pulled: dict[str, Path] = {}
+        self._has_lines = False
+
+    def add(self, threads: Sequence[Snapshot], mirror: "Mirror | None") -> None:
+        first, name = threads[0], os.path.basename(threads[0].program)
+        sources = {each: mirror.sandbox.source(each.path) if mirror else each.path for each in first.modules}
+        own = {each for each, path in sources.items() if path and path.startswith(self._bases)}
+        if not own or len(self._sections) >= _MOST_PROCESSES:  # such as a script's shell
+            self._others[
+                f"{name} was still running" if first.signal == TIME_IS_UP else f"{name}: {cause_of(first)}"
+            ] = None
+            return
+        files: dict[Module, str] = {}
+        for module in _in_use(threads):
+            if module.path == VDSO:
+                (path := self._scratch / "vdso").write_bytes(first.memory[module.start])
+                files[module] = str(path)
+            else:
+                files[module] = sources[module] or self._pull(module.path, mirror)
+        alike: dict[tuple[Frame, ...], list[Snapshot]] = {}
+        codes = list(filter(None, (code_of(each, path, is_own=each in own) for each, path in files.items())))
+        for thread, stack in zip(threads, unwind(self._gdb, threads, codes), strict=True):
+            alike.setdefault(tuple(stack), []).append(thread)
+        lines = []
+        for frames, same in alike.items():
+            self._has_lines |= any(frame.place for frame in frames)
+            lines += [_heading(name, same, len(threads)), *_frame_lines(frames, same[0], own)]
+        self._sections.append("\n".join(lines))
+
+    def text(self) -> str:
+        lines = [*self._sections, *self._others]
+        if self._sections and not self._has_lines:
+            lines.append("for files and lines, build with -g, as --define=CMAKE_BUILD_TYPE=RelWithDebInfo does")
+        if self._sections and not self._gdb:
+            lines.append(f"frames may be missing or stale without gdb; {install_advice('gdb-multiarch')}")
+        return "\n".join(lines)
+
+    def _pull(self, there: str, mirror: "Mirror | None") -> str:
+        """Fetch one of the device's own libraries. Its tables lead from its frames to the program's."""
+        if there not in self._pulled:
+            self._pulled[there] = self._scratch / f"pulled.{len(self._pulled)}"
+            with contextlib.suppress(CrossError):  # the verdict stands, even if the device is gone
+                if mirror and (".so" in there or "/bin/" in there):  # not a mapped device or data file
+                    mirror.sandbox.pull(there, self._pulled[there])
+        return str(self._pulled[there])
+
+
+def _in_use(threads: Sequence[Snapshot]) -> list[Module]:
+    """Return the modules that a register or a word on a stack points into. No other can have a frame."""
+    first = threads[0]
+    words = {word for thread in threads for word in thread.registers}
+    for data in (data for thread in threads for data in thread.memory.values()):
+        words.update(array.array(first.cpu.word, data))
+    mask = ~signature_mask(first)
+    pages = {(word & mask) >> 12 for word in words}
+    return [each for each in first.modules if not pages.isdisjoint(range(each.start >> 12, each.end >> 12))]
+
+
+def _heading(program: str, same: Sequence[Snapshot], count: int) -> str:
+    thread = same[0]
+    is_named = (
+        thread.thread_name and not program.startswith(thread.thread_name) and not thread.thread_name.startswith("qemu-")
+    )
+    which = f"thread {thread.thread}" + (f' "{thread.thread_name}"' if is_named else "")
+    if thread.thread == thread.process:
+        which = "main thread" if count > 1 else ""
+    if len(same) > 1:
+        which += f" and {len(same) - 1} more"
+    where = ", ".join(filter(None, (program, which)))
+    return f"{where}, when its time was up:" if thread.signal == TIME_IS_UP else f"{where}: {cause_of(thread)}"
+
+
+def _frame_lines(frames: Sequence[Frame], thread: Snapshot, own: set[Module]) -> Iterator[str]:
+    """Yield a line for each frame. One that is not the project's ends with its library in brackets."""
+    texts = [_frame_text(frame, thread.module_at(frame.address), own) for frame in frames]
+    number = 0
+    while number < len(texts):
+        length, end = _recursion(texts, number)
+        yield from (f"  #{at} {texts[at]}" for at in range(number, number + length))
+        if end > number + length:
+            yield f"  ... the same up to #{end - 1}"
+        number = end
+    if len(frames) >= MOST_FRAMES:
+        yield "  ... and more"
+
+
+def _recursion(texts: Sequence[str], start: int) -> tuple[int, int]:
+    """Return how many frames repeat from `start` on, and where they stop."""
+    for length in range(1, _LONGEST_CYCLE + 1):
+        end = start + length
+        while end < len(texts) and texts[end] == texts[end - length]:
+            end += 1
+        if end - start >= 4 * length:
+            return length, end
+    return 1, start + 1
+
+
+def _frame_text(frame: Frame, module: Module | None, own: set[Module]) -> str:
+    if not module:
+        return f"[{frame.function.strip('<>')}]" if frame.function.startswith("<") else f"{frame.address:#x}"
+    name = os.path.basename(module.path).strip("[]")
+    function = frame.function or f"{frame.address - module.start:+#x}"
+    if module not in own:
+        return f"{function} [{name}]"
+    return f"{function} at {frame.place}" if frame.place else f"{function} in {name}"

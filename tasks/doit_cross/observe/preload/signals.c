@@ -1,0 +1,180 @@
+/* Takes a snapshot before a signal ends the program.
+ *
+ * Our handler only ever stands in for the default action, and then has the kernel carry that out. Whenever the program
+ * reads or sets an action, we first put back its own. So it never sees ours, and its handlers run as they would.
+ */
+#include "stacks.h"
+
+#ifdef __BIONIC__ /* Android dumps a crash by itself */
+enum { CAUGHT = 1 << TIME_IS_UP };
+#else
+enum { CAUGHT = 1 << TIME_IS_UP | 1 << SIGSEGV | 1 << SIGBUS | 1 << SIGILL | 1 << SIGFPE | 1 << SIGABRT | 1 << SIGTRAP };
+#endif
+enum { SIGNALS = TIME_IS_UP + 1, MOST_WAITS = 1500 };
+
+typedef void handler(int, siginfo_t *, void *);
+
+/* The kernel's form, on ARM and x86. */
+struct action {
+    handler *function;
+    unsigned long flags, restorer;
+    uint32_t mask[2];
+};
+
+static bool is_catching;
+static struct action defaults[SIGNALS];
+static handler *one_shots[SIGNALS], *systems_handler;
+/* The first two are process ids, since a child inherits them. */
+static long crashed, timed_out, threads_done, changing_thread;
+
+static void stand_in(int number);
+
+static struct action action_of(int number) {
+    struct action action = {0};
+    KERNEL(rt_sigaction, number, NULL, &action, sizeof action.mask);
+    return action;
+}
+
+static void set_action(int number, struct action action) {
+    KERNEL(rt_sigaction, number, &action, NULL, sizeof action.mask);
+}
+
+static void wait_a_millisecond(void) { KERNEL(nanosleep, (long[]){0, 1000000}, NULL); }
+
+static _Noreturn void wait_for_the_end(void) {
+    for (;;) KERNEL(nanosleep, (long[]){1, 0}, NULL);
+}
+
+void yield_to_crash(void) {
+    long process = __atomic_load_n(&crashed, __ATOMIC_ACQUIRE);
+    if (process && process == KERNEL(getpid)) wait_for_the_end();
+}
+
+__attribute__((destructor)) static void on_exit_call(void) { yield_to_crash(); }
+
+static bool can_answer(const char *thread) {
+    BUFFER(path);
+    BUFFER(status);
+    ADD(&path, "/proc/self/task/", thread, "/status");
+    add_content(&status, path.text);
+    const char *mask = strstr(status.text, "SigBlk:\t");
+    /* The signal is the highest bit of the fourth digit from the end. */
+    return mask && mask[strcspn(mask, "\n") - 4] < '8' && !strstr(status.text, "State:\tZ");
+}
+
+/* Passes the signal to the other threads, and returns how many of them will answer. */
+static long signal_other_threads(void) {
+    enum { SIZE_OFFSET = 16, NAME_OFFSET = 19 };
+    BUFFER(entries);
+    long expected = 0, own = KERNEL(gettid), folder = open_to_read("/proc/self/task");
+    for (long size; (size = KERNEL(getdents64, folder, entries.text, entries.room)) > 0;) {
+        for (char *entry = entries.text; entry < entries.text + size; entry += *(uint16_t *)(entry + SIZE_OFFSET)) {
+            long thread = 0;
+            for (char *digit = entry + NAME_OFFSET; *digit >= '0'; digit++) thread = thread * 10 + *digit - '0';
+            if (!thread || thread == own) continue;
+            expected += can_answer(entry + NAME_OFFSET);
+            signal_thread(thread, TIME_IS_UP);
+        }
+    }
+    KERNEL(close, folder);
+    return expected;
+}
+
+static void on_signal(int number, siginfo_t *cause, void *context) {
+    long process = KERNEL(getpid);
+    bool is_first = __atomic_exchange_n(number == TIME_IS_UP ? &timed_out : &crashed, process, __ATOMIC_SEQ_CST) != process;
+    long expected = is_first && number == TIME_IS_UP ? signal_other_threads() : 0;
+    if (is_first || number == TIME_IS_UP) write_snapshot(cause, context, __builtin_return_address(0));
+    if (!is_first) {
+        __atomic_add_fetch(&threads_done, 1, __ATOMIC_RELEASE);
+        wait_for_the_end();
+    }
+    for (int waits = 0; waits < MOST_WAITS && __atomic_load_n(&threads_done, __ATOMIC_ACQUIRE) < expected; waits++) {
+        wait_a_millisecond();
+    }
+    /* The signal arrives as we return, so a core file still shows the place of the crash. */
+    set_action(number, (struct action){0});
+    ((uint8_t *)&((ucontext_t *)context)->uc_sigmask)[(number - 1) / 8] &= (uint8_t) ~(1U << (number - 1) % 8);
+    signal_thread(KERNEL(gettid), number);
+}
+
+/* Stands before a handler that runs only once. The kernel has just put back the default action. */
+static void on_one_shot(int number, siginfo_t *cause, void *context) {
+    handler *own = one_shots[number];
+    int saved_errno = errno;
+    stand_in(number);
+    errno = saved_errno;
+    own(number, cause, context);
+}
+
+static void stand_in(int number) {
+#ifdef __GLIBC__
+    static const char NAME[] = "__sigaction"; /* no sanitizer intercepts this one */
+#else
+    static const char NAME[] = "sigaction";
+#endif
+    static function *real;
+    static struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    struct action action = action_of(number);
+    if (!action.function || action.function == systems_handler) {
+        defaults[number] = action;
+        memset(&ours.sa_mask, 0xff, sizeof(uint32_t));
+        next_function(&real, NAME)(number, (word)&ours, 0, 0, 0, 0, 0);
+    } else if (action.flags & SA_RESETHAND && (word)action.function != (word)SIG_IGN && action.function != on_one_shot) {
+        one_shots[number] = action.function;
+        action.function = on_one_shot;
+        set_action(number, action);
+    }
+}
+
+static void step_aside(int number) {
+    struct action action = action_of(number);
+    if (action.function == on_signal) {
+        set_action(number, defaults[number]);
+    } else if (action.function == on_one_shot) {
+        action.function = one_shots[number];
+        set_action(number, action);
+    }
+}
+
+static bool is_caught(int number) { return is_catching && number > 0 && number < SIGNALS && CAUGHT >> number & 1; }
+
+bool catches(int number) { return is_caught(number) && action_of(number).function == on_signal; }
+
+void catch_signals(void) {
+    is_catching = true;
+#ifdef __BIONIC__ /* its own dump would show only one thread */
+    systems_handler = action_of(TIME_IS_UP).function;
+#endif
+    for (int number = 1; number < SIGNALS; number++) {
+        if (is_caught(number)) stand_in(number);
+    }
+    if (is_caught(SIGSEGV)) lend_signal_stack();
+}
+
+/* Threads take turns. One that a fork left behind, or that jumped out of a handler, never ends its turn. */
+static bool take_turn(void) {
+    long own = KERNEL(gettid);
+    for (int waits = 0;; waits++) {
+        long holder = 0;
+        if (__atomic_compare_exchange_n(&changing_thread, &holder, own, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) return true;
+        if (holder == own) return false;
+        if (waits >= MOST_WAITS || !signal_thread(holder, 0)) {
+            __atomic_compare_exchange_n(&changing_thread, &holder, 0, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+        } else {
+            wait_a_millisecond();
+        }
+    }
+}
+
+void sets_action(struct call *call, int number, bool is_change) {
+    bool is_ours = is_caught(number), has_turn = is_ours && take_turn();
+    if (is_ours) step_aside(number);
+    invoke(call);
+    if (is_change && is_caught(SIGSEGV)) {
+        struct action action = action_of(number);
+        if (action.flags & SA_ONSTACK && (uintptr_t)action.function > (uintptr_t)SIG_IGN) stop_lending_signal_stacks();
+    }
+    if (is_ours) stand_in(number);
+    if (has_turn) __atomic_store_n(&changing_thread, 0, __ATOMIC_RELEASE);
+}
