@@ -126,7 +126,7 @@ def small_sources(root: Path, count: int) -> Path:
 
 
 def many_files(root: Path, tests: int, files: int) -> Path:
-    """Tests that run in a folder of data. Each reads one file there, and writes one."""
+    """Tests that run in a folder of data. Each is given all of it, reads one file, and writes one."""
     source = """#include <stdio.h>
 int main(int count, char** words) {
   char name[99];
@@ -139,7 +139,8 @@ int main(int count, char** words) {
         for number in range(tests)
     )
     write_data(root, files)
-    return write(root, {"reader.c": source, "CMakeLists.txt": "\n".join([_HEAD, _program("reader"), *runs])})
+    lists = "\n".join([_HEAD, _program("reader"), *runs])
+    return write(root, {"reader.c": source, "CMakeLists.txt": lists, "doit-cross.toml": '[tests."*"]\ndata = "data"\n'})
 
 
 def many_scripts(root: Path, tests: int) -> Path:

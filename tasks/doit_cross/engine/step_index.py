@@ -18,7 +18,6 @@ from doit_cross.plan.planner import Plan, Planner
 from doit_cross.plan.variants import AXES, matrix, never_supported, parse_variant
 from doit_cross.state.session import Session
 from doit_cross.state.step_context import StepContext
-from doit_cross.steps.fetch import FetchStep
 from doit_cross.system.files import display_path, is_within, resolve
 from doit_cross.system.folders import DIST
 
@@ -65,6 +64,8 @@ class StepIndex:
         """Return the name of the step that makes a file, even if that step has never run."""
         root = self._session.root
         path, plan = resolve(root, file), self._whole
+        from doit_cross.steps.fetch import FetchStep
+
         for step in plan.steps.values():
             with contextlib.suppress(CrossError):
                 outputs = [*step.outputs(StepContext(self._session, step.name))]

@@ -61,9 +61,9 @@ class EarlyStarter:
                 if len(group.tests) == 1 and not group.tests[0].disabled and not group.tests[0].is_script:
                     by_target[test_list.target_of.get(group.tests[0].argv[0])].append(group)
             cache = ResultCache(self._run.session, test_list)
-            # While the compiler is at work: connect, and load the parser that its first program will need.
-            self._run.devices.get_ready()
+            # While the compiler is at work: load the parser that its first program will need, and check the devices.
             preload_reader()
+            self._run.devices.get_ready()
             while (target := self._next_linked()) is not None and not self._is_over:
                 for group in by_target.pop(target, ()):
                     self._start(cache, group)

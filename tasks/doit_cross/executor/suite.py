@@ -97,6 +97,14 @@ class SuiteRun:
         test_list.note_selection([group.tests for group in self.groups], self.targets, generated)
         return self.groups
 
+    def last_known_groups(self) -> list[TestGroup]:
+        """Return what an earlier run's list of tests would select. No tool is run."""
+        build = self.suite.build
+        codemodel, listing = load_codemodel(self.session.store, build.name), load_test_listing(self.session, build)
+        if codemodel is None or listing is None:
+            return []
+        return selected_groups(TestList(build, codemodel, listing), self.suite, self.session.options)
+
     def start_selected(self, test_list: TestList) -> None:
         """Run CTest's pre-test hooks, and start the selected tests."""
         groups = self.select(test_list)

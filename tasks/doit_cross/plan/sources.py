@@ -14,14 +14,12 @@ from doit_cross.config.placeholders import host_tool_path
 from doit_cross.config.project import Project
 from doit_cross.config.resolved import Build
 from doit_cross.config.settings import Settings
-from doit_cross.fetching.destination import Destination
 from doit_cross.model.errors import UsageError
 from doit_cross.plan.builds import host_tool_build
 from doit_cross.plan.graph import Graph
 from doit_cross.state.machine import ThisMachine
 from doit_cross.steps.compile import CompileStep
 from doit_cross.steps.configure import ConfigureStep
-from doit_cross.steps.fetch import FetchStep, SubmodulesStep
 from doit_cross.steps.gen_code import GenCodeStep, HostToolStep, generated_paths
 from doit_cross.steps.plugin_action import ActionStep
 from doit_cross.system.files import display_path, is_within, resolve
@@ -46,11 +44,17 @@ class Sources:
 
     def fetch(self, build: Build) -> list[str]:
         settings, add = build.settings, self._graph.add
+        has_submodules = settings.downloads.submodules and (build.root / ".gitmodules").is_file()
+        if not (settings.fetch or has_submodules):
+            return self._ndk(build, ())
+        from doit_cross.fetching.destination import Destination
+        from doit_cross.steps.fetch import FetchStep, SubmodulesStep
+
         dests = {key: resolve(build.root, source.dest) for key, source in settings.fetch.items()}
         marks = {key: Destination(build.root, source.dest, key).marker_file for key, source in settings.fetch.items()}
         names = {key: self._name("fetch", key, source, [marks[key]], build) for key, source in settings.fetch.items()}
         first = []
-        if settings.downloads.submodules and (build.root / ".gitmodules").is_file():
+        if has_submodules:
             common = tuple(self._common.fetch.values())
             first = [add(SubmodulesStep(name="fetch:.gitmodules", downloads=settings.downloads, sources=common))]
         for key, source in settings.fetch.items():

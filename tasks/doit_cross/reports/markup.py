@@ -1,7 +1,5 @@
 """Builds HTML, escaping every plain string."""
 
-import html
-
 from doit_cross.reports.text import readable
 
 
@@ -20,4 +18,6 @@ def joined(*children: str) -> Html:
 
 
 def _escaped(text: str) -> str:
+    import html  # its table of entities is slow to load
+
     return html.escape(readable(text))

@@ -5,11 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from doit_cross.config.resolved import Suite
-from doit_cross.devices.base import Meter, SandboxSpec, SourceChanged, remote_of
-from doit_cross.executor.cache.result_cache import ResultCache
-from doit_cross.executor.discovery.selection import MissingListFile, match_selection, reject_unmatched
-from doit_cross.executor.discovery.test_list import TestList
-from doit_cross.executor.suite import SuiteRun, SuiteRuns, known_test_list
+from doit_cross.devices.base import Meter, SandboxSpec, SourceChanged
 from doit_cross.model.command import Command
 from doit_cross.model.console import Progress
 from doit_cross.model.device import is_this_host
@@ -17,12 +13,14 @@ from doit_cross.model.errors import Unavailable
 from doit_cross.state.signature import Signature, summarize
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
-from doit_cross.steps.test_targets import add_test_programs
+from doit_cross.steps.test_targets import add_test_programs, known_tests, suite_runs
 from doit_cross.system.files import display_path
 from doit_cross.system.processes import check_cancelled
 
 if TYPE_CHECKING:
     from doit_cross.devices.remote.device import RemoteDevice
+    from doit_cross.executor.discovery.test_list import TestList
+    from doit_cross.executor.suite import SuiteRun
 
 
 class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
@@ -41,7 +39,9 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
 
     def commands(self, context: StepContext) -> Sequence[Command]:
         """Return no commands, but let a dry run check the selected names against the known tests."""
-        test_list = known_test_list(context.session, self.suite)
+        from doit_cross.executor.discovery.selection import MissingListFile, match_selection, reject_unmatched
+
+        test_list = known_tests(context, self.suite)
         if test_list and not test_list.unlisted:
             with contextlib.suppress(MissingListFile):
                 reject_unmatched(test_list, match_selection(test_list, self.suite)[1])
@@ -51,13 +51,13 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
         add_test_programs(signature, context, self.suite)
 
     def reasons(self, context: StepContext) -> list[str]:
-        test_list = known_test_list(context.session, self.suite)
+        test_list = known_tests(context, self.suite)
         if all(map(is_this_host, self.suite.devices)):
             return []
         if test_list is None:
             return ["its tests are not known yet"]
         try:
-            specs = self._layouts(context.session.service(SuiteRuns).of(self.suite, self.targets), test_list)
+            specs = self._layouts(suite_runs(context).of(self.suite, self.targets), test_list)
             return [
                 f"{device.info.name} lacks {display_path(file.source, context.root)}"
                 for device, wanted in specs.items()
@@ -69,7 +69,7 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
     def run(self, context: StepContext) -> None:
         if self.for_run and context.session.options.each_device:
             return  # the run step starts the tests on each kind of device
-        run = context.session.service(SuiteRuns).of(self.suite, self.targets)
+        run = suite_runs(context).of(self.suite, self.targets)
         test_list = run.test_list()
         with self._showing_progress(context, run) as tick:
             if self.for_run:
@@ -79,7 +79,7 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
             else:
                 self._send_all(context, run, test_list, tick)
 
-    def _send_all(self, context: StepContext, run: SuiteRun, test_list: TestList, tick: Callable[[], None]) -> None:
+    def _send_all(self, context: StepContext, run: "SuiteRun", test_list: "TestList", tick: Callable[[], None]) -> None:
         def on_bytes(count: int) -> None:
             run.count_bytes(count)
             tick()
@@ -94,20 +94,13 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
             except SourceChanged as changed:
                 raise Unavailable(f"{changed} changed while it was sent", "push again") from None
 
-    def _layouts(self, run: SuiteRun, test_list: TestList) -> dict["RemoteDevice", list[SandboxSpec]]:
-        cache, groups = ResultCache(run.session, test_list), run.select(test_list)
-        due = run.reasons_to_run(test_list, groups) if self.for_run else test_list.selected
-        specs: dict[RemoteDevice, list[SandboxSpec]] = {}
-        for group in groups:
-            tests = [test for test in group.tests if test.name in due and not (test.disabled or test.is_script)]
-            for device in filter(None, map(remote_of, run.devices.compatible(cache.context, tests) if tests else ())):
-                for test in tests:
-                    cache.collector.inputs_of(test, device.info)  # raises if it cannot be run as it is described
-                    specs.setdefault(device, []).append(cache.first_spec([test], device.info))
-        return specs
+    def _layouts(self, run: "SuiteRun", test_list: "TestList") -> dict["RemoteDevice", list[SandboxSpec]]:
+        from doit_cross.executor.pushing import sandbox_specs
+
+        return sandbox_specs(run, test_list, only_due=self.for_run)
 
     @contextlib.contextmanager
-    def _showing_progress(self, context: StepContext, run: SuiteRun) -> Iterator[Callable[[], None]]:
+    def _showing_progress(self, context: StepContext, run: "SuiteRun") -> Iterator[Callable[[], None]]:
         """Yield a callback that updates the progress bar. The step counts as started once it has sent a byte."""
         with contextlib.ExitStack() as stack:
             bars: list[Progress] = []

@@ -1,28 +1,27 @@
 """The `run` step, which waits for the tests that `steps/push.py` started and turns their results into an exit code."""
 
+from __future__ import annotations
+
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from doit_cross.cmake import ctest
-from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.config.resolved import Suite
 from doit_cross.devices.registry import DeviceRegistry
-from doit_cross.executor.cache.pass_store import forget_passes
-from doit_cross.executor.cache.runs import Reason
-from doit_cross.executor.discovery.groups import TestGroup
-from doit_cross.executor.discovery.selection import in_all_shards, selected_groups, unknown_sections
-from doit_cross.executor.discovery.test_list import TestList
-from doit_cross.executor.outcome import Outcome
-from doit_cross.executor.suite import SuiteRun, SuiteRuns, known_test_list
 from doit_cross.model.errors import Cancelled, CrossError, Failed, Unavailable
 from doit_cross.reports.text import counted
 from doit_cross.state.signature import Signature, summarize
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
-from doit_cross.steps.test_targets import add_test_programs
+from doit_cross.steps.test_targets import add_test_programs, known_tests, suite_runs
 from doit_cross.system.processes import check_cancelled
+
+if TYPE_CHECKING:
+    from doit_cross.executor.cache.runs import Reason
+    from doit_cross.executor.outcome import Outcome
+    from doit_cross.executor.suite import SuiteRun
 
 
 class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
@@ -41,10 +40,10 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
         add_test_programs(signature, context, self.suite)
 
     def reasons(self, context: StepContext) -> list[str]:
-        test_list = known_test_list(context.session, self.suite)
+        test_list = known_tests(context, self.suite)
         if test_list is None or test_list.unlisted:
             return ["its tests are not known yet"]
-        runs = context.session.service(SuiteRuns).for_each_device(self.suite, self.targets).values()
+        runs = suite_runs(context).for_each_device(self.suite, self.targets).values()
         listing = test_list.listing
         changes = ctest.listing_changes(context.session, listing) if listing.inputs else []
         try:
@@ -57,7 +56,7 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
             return [error.message]
 
     def run(self, context: StepContext) -> None:
-        by_kind = context.session.service(SuiteRuns).for_each_device(self.suite, self.targets)
+        by_kind = suite_runs(context).for_each_device(self.suite, self.targets)
         runs, context.result.device_kinds = list(by_kind.values()), sorted(filter(None, by_kind))
         try:
             for run in runs:
@@ -66,6 +65,8 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
                 if run.reasons:  # before their verdicts, which may come while the next kind of device is looked up
                     context.start(_why_they_run(run.reasons.values()))
             if runs[0].listed and context.session.options.shard:
+                from doit_cross.executor.discovery.selection import in_all_shards
+
                 context.result.all_shards = {self.suite.build.name: sorted(in_all_shards(runs[0].listed, self.suite))}
             if any(run.reasons for run in runs):
                 self._follow(context, runs)
@@ -81,30 +82,21 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
 
     def skipped(self, context: StepContext, reason: str) -> None:
         """Cancel the tests, and report a result for each one that would have been selected."""
-        run, error = self._run(context), Cancelled(reason)
+        run, error = suite_runs(context).of(self.suite, self.targets), Cancelled(reason)
         run.stop(error)
         with contextlib.suppress(CrossError):
-            for group in run.groups or self._last_known(context):
+            for group in run.groups or run.last_known_groups():
                 run.give_up(group.tests, error)
 
     def forget(self, context: StepContext) -> None:
+        from doit_cross.executor.cache.pass_store import forget_passes
+
         forget_passes(context.session.store, self.suite.build.name)
         ctest.forget_test_listing(context.session, self.suite.build)
 
-    def _run(self, context: StepContext) -> SuiteRun:
-        return context.session.service(SuiteRuns).of(self.suite, self.targets)
-
-    def _last_known(self, context: StepContext) -> list[TestGroup]:
-        build = self.suite.build
-        codemodel, listing = (
-            load_codemodel(context.session.store, build.name),
-            ctest.load_test_listing(context.session, build),
-        )
-        if codemodel is None or listing is None:
-            return []
-        return selected_groups(TestList(build, codemodel, listing), self.suite, context.session.options)
-
     def _follow(self, context: StepContext, runs: Sequence[SuiteRun]) -> None:
+        from doit_cross.executor.discovery.selection import unknown_sections
+
         due = [(run, name) for run in runs for name in run.reasons]
         context.result.reason = _why_they_run(run.reasons[name] for run, name in due)
         for typo in unknown_sections(runs[0].listed) if runs[0].listed else ():
@@ -138,6 +130,8 @@ class RunStep(SelfCheckingStep, frozen=True, kw_only=True):
 
 def _why_they_run(reasons: Iterable[Reason]) -> str:
     """Summarise the tests' reasons to run as one reason for the step."""
-    of_many: dict[Reason, str] = {Reason("new"): "with no pass yet", Reason("failed"): "that failed last time"}
+    of_many = {"new": "with no pass yet", "failed": "that failed last time"}
     counts = Counter(reasons).items()
-    return summarize([f"{counted(n, 'test')} {of_many[why]}" if why in of_many else str(why) for why, n in counts])
+    return summarize(
+        [f"{counted(n, 'test')} {of_many[why.kind]}" if why.kind in of_many else str(why) for why, n in counts]
+    )

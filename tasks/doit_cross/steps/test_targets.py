@@ -1,10 +1,11 @@
-"""The build step's link to the tests: which targets they need. The executor is imported only if there are tests."""
+"""The steps' link to the tests. The executor is imported late, while a device's agent is starting."""
 
 import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import filterfalse
+from typing import TYPE_CHECKING
 
 from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.cmake.ctest import load_test_listing
@@ -14,7 +15,23 @@ from doit_cross.model.device import is_this_host
 from doit_cross.state.signature import Signature
 from doit_cross.state.step_context import StepContext
 
+if TYPE_CHECKING:
+    from doit_cross.executor.discovery.test_list import TestList
+    from doit_cross.executor.suite import SuiteRuns
+
 _LINKED_IN = ("STATIC", "OBJECT")
+
+
+def suite_runs(context: StepContext) -> "SuiteRuns":
+    from doit_cross.executor.suite import SuiteRuns
+
+    return context.session.service(SuiteRuns)
+
+
+def known_tests(context: StepContext, suite: Suite) -> "TestList | None":
+    from doit_cross.executor.suite import known_test_list
+
+    return known_test_list(context.session, suite)
 
 
 def programs_needed(context: StepContext, suite: Suite) -> list[str]:
@@ -25,9 +42,8 @@ def programs_needed(context: StepContext, suite: Suite) -> list[str]:
     from doit_cross.executor.discovery.groups import with_fixtures
     from doit_cross.executor.discovery.selection import MissingListFile, in_shard, match_selection, reject_unmatched
     from doit_cross.executor.discovery.test_list import is_glob
-    from doit_cross.executor.suite import known_test_list
 
-    test_list = known_test_list(context.session, suite)
+    test_list = known_tests(context, suite)
     if test_list is None:
         return []
     try:
@@ -58,11 +74,10 @@ def starting_tests_early(context: StepContext, suites: Sequence[Suite]) -> Itera
     """Yield a callback for each linked target, which starts its tests without waiting for the rest of the build."""
     from doit_cross.devices.helpers import build_library_ahead
     from doit_cross.executor.early_start import EarlyStarter
-    from doit_cross.executor.suite import SuiteRuns
 
     session, waiting = context.session, _starting_early(context, suites)
     remote = [suite for suite in waiting if not all(map(is_this_host, suite.devices))]
-    starters = [EarlyStarter(session.service(SuiteRuns).of(suite)) for suite in remote]
+    starters = [EarlyStarter(suite_runs(context).of(suite)) for suite in remote]
 
     def linked(target: str) -> None:
         while waiting:
