@@ -46,6 +46,8 @@ def variant_compiler(build: Build) -> Command:
             command += (arg, next(args, ""))
         elif re.fullmatch(pattern, arg):
             command.append(arg)
+    if build.variant.os == "android" and language == "CXX" and "Clang" in compiler.get("id", ""):
+        command.append("-nostdlib++")  # or thread-local storage comes from libc++_shared.so, which may not be sent
     if build.variant.os == "android" and ABIS[build.variant.abi].bits == 64:
         command.append("-Wl,-z,max-page-size=16384")  # NDKs before r28 do not, and a phone may have such pages
     return Command(tuple(command), folder, build.settings.cmake.env)
