@@ -1,108 +1,74 @@
-"""`doit debug`, with a real gdb."""
+"""`doit debug`, with real debuggers and servers. test_tools_on_a_board.py has those of an ARM board."""
 
 import os
 import re
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from support.cli import BIN, Checkout, need
+from support.cli import Checkout, need
+from support.debugging import PROGRAM, PROJECT, TEST, debug_conv, start
 from support.devices import adb_server, phone, start_phone, wait_until  # noqa: F401
-from support.sshd import board, start_board  # noqa: F401
-
-PROJECT = {
-    "doit-cross.toml": """
-        cmake.defines.CMAKE_BUILD_TYPE = "Debug"
-        tests.conv.env = { WORDS = "it's $(two)" }
-    """,
-    "CMakeLists.txt": """
-        cmake_minimum_required(VERSION 3.20)
-        project(net C)
-        add_library(kernels SHARED src/kernels.c)
-        add_executable(check src/main.c)
-        target_link_libraries(check kernels)
-        enable_testing()
-        add_test(NAME conv COMMAND check ${CMAKE_SOURCE_DIR}/model.txt "a 'b'")
-        add_test(NAME spin COMMAND check)
-    """,
-    "model.txt": "7",
-    "src/kernels.c": """
-        int conv(int weight, const char *word, const char *variable) {
-          return weight + !word + !variable; /* the kernel's body */
-        }
-    """,
-    "src/main.c": """
-        #include <stdio.h>
-        #include <stdlib.h>
-        int conv(int, const char *, const char *);
-        int main(int argc, char **argv) {
-          if (argc == 1) for (puts("spinning"), fflush(stdout);;) {}
-          return conv(fgetc(fopen(argv[1], "r")) - '0', argv[2], getenv("WORDS"));
-        }
-    """,
-}
-SESSION = "set breakpoint pending on\nbreak conv\ncontinue\nbacktrace\ninfo sharedlibrary\ncontinue\n"
-# The test devices run programs under qemu, which cannot be ptraced. So this speaks for qemu's own stub.
-GDBSERVER = """#!/usr/bin/python3
-import os, select, socket, subprocess, sys, time
-assert sys.argv[1] == "-"
-address = "/data/local/tmp/stub"
-qemu = subprocess.Popen(["/usr/bin/qemu-aarch64", "-g", address, *sys.argv[2:]], stdin=subprocess.DEVNULL, stdout=2)
-stub = socket.socket(socket.AF_UNIX)
-while stub.connect_ex(address):
-    time.sleep(0.02)
-while data := os.read(source := select.select([0, stub.fileno()], [], [])[0][0], 65536):
-    os.write(1 if source else stub.fileno(), data)
-qemu.kill()
-"""
+from support.ndk import PREBUILT, make_ndk
+from support.sshd import start_board  # noqa: F401
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    need("cmake", "ninja", "aarch64-linux-gnu-g++", "qemu-aarch64", "gdb-multiarch")
+    need("cmake", "ninja", "aarch64-linux-gnu-g++", "qemu-aarch64", "gdb-multiarch", "gdbserver", "lldb", "lldb-server")
     return Checkout(tmp_path_factory.mktemp("debug") / "my net", PROJECT)
 
 
-def start(project, *flags):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    env = {**os.environ, "DEBUGINFOD_URLS": ""}
-    argv = [BIN / "doit", "debug", *flags]
-    return subprocess.Popen(argv, cwd=project.root, env=env, text=True, start_new_session=True, **pipes)
+@pytest.fixture
+def on_board(project, start_board):  # noqa: F811
+    """The flags for a board with this host's processor, since a program under qemu cannot be traced."""
+    board = start_board(abi="native")
+    project.write({"doit-cross.local.toml": board.toml})
+    return "--arm_os=host", f"--device={board.spec}"
 
 
-def debug_conv(project, *flags):
-    process = start(project, "--test_name=conv", *flags)
-    output = process.communicate(SESSION, timeout=300)[0]
-    assert process.returncode == 0, output
-    assert re.search(r"""conv \(weight=7, word=\S+ "a 'b'",\s+variable=\S+ "it's \$\(two\)"\)""", output), output
-    assert "the kernel's body" in output and "src/main.c:" in output
-    assert "exited with code 07" in output
-    return output
+@pytest.mark.parametrize("what", [TEST, PROGRAM])
+def test_on_qemu_with_symbols_sources_and_sysroot(project, what):
+    assert re.search(r"Yes.* /usr/aarch64-linux-gnu/lib/libc.so.6", debug_conv(project, *what))
 
 
-def test_on_qemu_with_symbols_sources_and_sysroot(project):
-    assert re.search(r"Yes.* /usr/aarch64-linux-gnu/lib/libc.so.6", debug_conv(project))
+@pytest.mark.parametrize("what", [TEST, PROGRAM])
+def test_on_this_host(project, what):
+    debug_conv(project, "--arm_os=host", *what)
 
 
-def test_on_this_host(project):
-    debug_conv(project, "--arm_os=host")
+def test_on_a_device_with_gdbserver_and_lldb_server(project, on_board):
+    debug_conv(project, *on_board, *TEST)
+    debug_conv(project, *on_board, *PROGRAM)
+    project.edit("doit-cross.local.toml", "[devices]", '[devices]\ndebugger = "lldb"')
+    debug_conv(project, *on_board, *TEST, debugger="lldb")
 
 
-@pytest.mark.parametrize("kind", ["phone", "board"])
-def test_on_a_device_through_its_gdbserver(project, request, kind):
-    device = request.getfixturevalue(kind)
-    project.write({"doit-cross.local.toml": getattr(device, "toml", "")})
-    if kind == "phone":  # the board would find one that this host has
-        assert "has no gdbserver" in project.doit("debug", "--test_name=conv", f"--device={device.spec}", code=2).output
-    (device.data / "local/tmp/gdbserver").write_text(GDBSERVER)
-    (device.data / "local/tmp/gdbserver").chmod(0o755)
-    debug_conv(project, f"--device={device.spec}")
+def test_android_gets_the_ndks_lldb_server_unless_it_has_a_gdbserver(project, phone, tmp_path):  # noqa: F811
+    ndk = make_ndk(tmp_path / "ndk")
+    project.write({"doit-cross.local.toml": f'android.ndk = "{ndk}"'})
+    command = ("debug", *TEST, "--arm_os=android", f"--device={phone.spec}")
+    assert "has no gdbserver or lldb-server, and the NDK has no" in project.doit(*command, code=2).output
+
+    def run_with(server):
+        """A server that only says how it was started."""
+        server.parent.mkdir(parents=True, exist_ok=True)
+        server.write_text('#!/system/bin/sh\necho "started $0 $*" >&2\n')
+        server.chmod(0o755)
+        with start(project, *command[1:]) as process:
+            output = process.communicate("", timeout=300)[0]
+        assert process.returncode == 2 and "did not reach its server" in output, output
+        return output
+
+    in_ndk = ndk / PREBUILT / "lib/clang/18/lib/linux/aarch64/lldb-server"
+    assert re.search(r"started /data/local/tmp/\S+/lldb-server gdbserver fd://3 -- .*/check a 'b'", run_with(in_ndk))
+    assert "started /data/local/tmp/gdbserver64 " in run_with(phone.data / "local/tmp/gdbserver64")
 
 
-def test_ctrl_c_stops_the_test_and_sigterm_ends_everything(project):
-    with start(project, "--test_name=spin") as process:
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_ctrl_c_stops_the_test_and_sigterm_ends_everything(project, request, is_remote):
+    with start(project, "--test_name=spin", *(request.getfixturevalue("on_board") if is_remote else ())) as process:
         try:
             print("continue", file=process.stdin, flush=True)
             assert any("spinning" in line for line in process.stdout)
@@ -117,6 +83,10 @@ def test_ctrl_c_stops_the_test_and_sigterm_ends_everything(project):
         wait_until(lambda status=status: not status.exists() or "zombie" in status.read_text())
 
 
-def test_it_takes_exactly_one_test(project):
+def test_it_takes_exactly_one_test_or_program(project):
+    project.write({"doit-cross.local.toml": ""})
     assert "2 tests are selected" in project.doit("debug", "--test_name=*", code=3).output
     assert "did you mean conv" in project.doit("debug", "--test_name=conf", code=3).output
+    for flags in ((), (*TEST, "--program=check"), ("--program=check", "--arm_abi=armv8,armv7")):
+        assert "one test or one program" in project.doit("debug", *flags, code=3).output
+    assert "cannot go with --wrapper" in project.doit("debug", *TEST, "--wrapper=env", code=3).output

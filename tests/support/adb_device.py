@@ -53,6 +53,7 @@ class Abi(NamedTuple):
 ABIS = {
     "arm64-v8a": Abi("aarch64", "qemu-aarch64", 2, 183, ("aarch64-linux-gnu",)),
     "armeabi-v7a": Abi("armv7l", "qemu-arm", 1, 40, ("arm-linux-gnueabihf", "arm-linux-gnueabi")),
+    "native": Abi(platform.machine(), "", 0, 0, ()),  # for sshd; without qemu, its programs can be traced
 }
 
 
@@ -132,7 +133,8 @@ def isolate(folder, abi):
     magic = b"\x7fELF" + bytes([abi.elf_class, 1, 1]) + bytes(9) + struct.pack("<HH", 2, abi.elf_machine)
     mask = b"\xff" * 7 + bytes(9) + b"\xfe\xff\xff\xff"
     escaped = ["".join(f"\\x{byte:02x}" for byte in field) for field in (magic, mask)]
-    (binfmt / "register").write_text(f":{abi.qemu}:M::{escaped[0]}:{escaped[1]}:/usr/bin/{abi.qemu}:")
+    if abi.qemu:
+        (binfmt / "register").write_text(f":{abi.qemu}:M::{escaped[0]}:{escaped[1]}:/usr/bin/{abi.qemu}:")
 
 
 def seccomp_filter():

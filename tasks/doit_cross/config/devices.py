@@ -1,6 +1,6 @@
 """Phones and boards."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -37,5 +37,7 @@ class Devices(Section, frozen=True, kw_only=True):
     """Seconds without an answer after which a device counts as lost. A test that prints nothing does not cause this."""
     cpu_features: tuple[str, ...] = ()
     """The features that a device's CPU must have, as named in `/proc/cpuinfo`."""
+    debugger: Literal["", "gdb", "lldb"] = ""
+    """What `debug` uses on a phone or board. The default is gdb if the device has a gdbserver, and else lldb."""
     ssh_config: str = ""
     """A file that ssh reads in place of `~/.ssh/config`."""

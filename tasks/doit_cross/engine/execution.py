@@ -26,7 +26,7 @@ from doit_cross.state.session import Session
 
 _REPEATED_FLAGS = (
     "preset", "define", "test_name", "tests", "label", "device", "arm_port", "adb_port_number", "offline", "repeat",
-    "program", "baseline",
+    "program", "baseline", "wrapper",
 )  # fmt: skip
 
 

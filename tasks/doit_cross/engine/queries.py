@@ -10,6 +10,7 @@ from doit_cross.config.resolved import Suite
 from doit_cross.engine.status import staleness_of
 from doit_cross.engine.task_graph import TaskGraph
 from doit_cross.model.errors import UsageError, did_you_mean
+from doit_cross.model.options import Options
 from doit_cross.model.results import StepResult
 from doit_cross.plan.pipeline import EXTRACT
 from doit_cross.plan.planner import Plan, Planner
@@ -86,11 +87,21 @@ def show(topics: Iterable[str], plan: Plan, session: Session) -> None:
             session.console.note(text)
 
 
-def narrow_to_build(graph: TaskGraph) -> Suite:
-    """Select only the steps that build the test for `debug`, and return that test's suite."""
-    suites = graph.plan.suites
-    if len(suites) != 1 or suites[0].selections[0].is_everything or graph.plan.has_packages:
-        raise UsageError("debug takes one test of one variant", "write: doit debug --test_name=NAME")
+def narrow_to_build(graph: TaskGraph, options: Options) -> Suite:
+    """Select only the steps that build the test or program for `debug`, and return its suite."""
+    from doit_cross.steps.finish import ExecStep
+
+    if options.wrapper:
+        raise UsageError("debug cannot go with --wrapper", "leave out one of the two")
+    running = [step for step in graph.plan.steps.values() if isinstance(step, ExecStep)]
+    suites = [*graph.plan.suites, *(suite for step in running for suite in step.suites)]
+    names_a_test = not all(suite.selections[0].is_everything for suite in suites)
+    if len(suites) != 1 or names_a_test == bool(running or options.program) or graph.plan.has_packages:
+        remedy = "write: doit debug --test_name=NAME, or doit debug --program=TARGET"
+        raise UsageError("debug takes one test or one program, of one variant", remedy)
+    if running:
+        graph.selected = list(running[0].after)
+        return suites[0]
     if suites[0].build.archived:
         graph.selected = [EXTRACT]
         return suites[0]

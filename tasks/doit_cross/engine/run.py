@@ -84,7 +84,8 @@ class Run(CrossCommand, cmd_run.Run):
                 self._finalizer.session = session
                 self._finalizer.summary.jobs = sorted(planner.project.settings.jobs.keys() & set(names))
                 if query == "debug":
-                    suite = queries.narrow_to_build(self.build_graph(planner, session, names or [DEFAULT_VERB]))
+                    verbs = names or ["exec" if options.program else DEFAULT_VERB]
+                    suite = queries.narrow_to_build(self.build_graph(planner, session, verbs), options)
                     self._note_unused_flags(parsed, session, query)
                     return self._run(parsed, params, planner, session) or self._debug(session, suite, signals)
                 if query:

@@ -16,7 +16,7 @@ _USES = (
     ("device arm_port adb_port_number", _BUILDS, "verbs that run programs"),
     ("shard timings", {*_TESTS, "push", "build"}, "verbs that test"),
     ("rerun retries repeat maxfail each_device", _TESTS, "verbs that test"),
-    ("wrapper", {"test", "exec"}, "exec and verbs that test"),
+    ("wrapper", {"test", "exec", "task"}, "exec and verbs that test"),
     ("archive", {"pack", "test", "push"}, "pack_tests and verbs that test"),
     ("program", {"run", "debug"}, "exec, and verbs like it"),
     ("baseline", {"plugin", "publish"}, "bench and verbs that pack"),

@@ -59,7 +59,7 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
     """
     test, place, context = staged.inputs.test, staged.place, staged.place.context
     marks = context.marks(staged.inputs.code)
-    launcher = _launcher(staged, marks, watch, log)
+    launcher = launcher_for(staged, marks, watch, log)
     report = FrameworkReport(starts_silently=CATCH2_V2 in marks and is_plain_run(test.argv))
     host_paths = context.path_map.host_paths(place.sandbox.path) if place.sandbox else {}
     show = functools.partial(context.session.console.test_printed, test.name)
@@ -114,7 +114,7 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
     return Attempt(verdict, end, tuple(output.cases), observed, host_only)
 
 
-def _launcher(staged: Staged, marks: set[str], watch: TestWatch, log: Path) -> "Launcher | None":
+def launcher_for(staged: Staged, marks: set[str], watch: TestWatch, log: Path) -> "Launcher | None":
     """Return what starts a script's target programs on the device, or a program's children under qemu."""
     info, test = staged.device.info, staged.inputs.test
     if test.is_script and info.kind == "local" and not test.wrapper:

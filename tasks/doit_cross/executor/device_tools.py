@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 WHERE_TOOLS_GO = "on its PATH or in /data/local/tmp"
 _FIND = """
-case $1 in */*) set -- "${1##*/}" "${1%/*}/" ;; *) set -- "$1" "$PATH:/data/local/tmp" ;; esac
+case $1 in */*) set -- "${1##*/}" "${1%/*}/" ;; *) set -- "$1" "/data/local/tmp:$PATH" ;; esac
 IFS=:
 for folder in $2; do [ -f "$folder/$1" ] && [ -x "$folder/$1" ] && echo "<${folder%/}/$1>" && exit; done
 """

@@ -150,13 +150,11 @@ class DevicePlace:
         name: str | None = None,
         *,
         asker: "Asker | None" = None,
-        is_debugged: bool = False,
     ) -> Launch:
         """Send a program's inputs, and return its launch. `name` is the argv[0] that it sees."""
         context, test, asker = self.context, inputs.test, asker or self.asker(inputs, watch)
-        # A debugger starts the program, and not our agent, so nobody could answer its questions.
-        maps_paths, used = self.can_ask(inputs) and not is_debugged, self.asked_last_time.get(test.name, ())
-        if not (maps_paths or is_debugged or test.is_isolated):
+        maps_paths, used = self.can_ask(inputs), self.asked_last_time.get(test.name, ())
+        if not (maps_paths or test.is_isolated):
             check_can_run_alone(context, inputs)
             self.mirror.check_can_run_blind(inputs.code)
         self.mirror.prepare(asker, inputs, used, asks=maps_paths)

@@ -12,24 +12,26 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from doit_cross.api import Measurement
+from doit_cross.api import RESULTS, Measurement
 from doit_cross.cmake.codemodel import CodeModel
 from doit_cross.cmake.ctest import CTestListing
 from doit_cross.config.resolved import Build, Suite
-from doit_cross.devices.base import Device, Launch, Meter, ProcessExit
+from doit_cross.devices.base import Device, Launch, Meter, ProcessExit, SandboxSpec
 from doit_cross.devices.helpers import Helpers
 from doit_cross.devices.host import exit_of, run_on_host
 from doit_cross.devices.launcher.caller import Caller
 from doit_cross.executor.context import STARTS_PROGRAMS, BuildContext
 from doit_cross.executor.device_choice import SuiteDevices
+from doit_cross.executor.device_tools import through_starter
+from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.launcher.on_device import DeviceLauncher
 from doit_cross.executor.launcher.server import Launcher
 from doit_cross.executor.mirror.beforehand import new_files
 from doit_cross.executor.mirror.mirror import Mirror
-from doit_cross.executor.places import DevicePlace, HostPlace
-from doit_cross.executor.results import collecting, pull_results, read_results
+from doit_cross.executor.places import DevicePlace, HostPlace, Place
+from doit_cross.executor.results import RESULTS_FOLDER, collecting, pull_results, read_results
 from doit_cross.model.errors import Failed, Unavailable, UsageError, did_you_mean
 from doit_cross.state.c_programs import INSTALL_COMPILER
 from doit_cross.state.session import Session
@@ -77,13 +79,19 @@ class DeviceProgram:
         if self._info.sees_host_files:
             with self._in_place() as launch, passing_on_signals() as new_signals:
                 return _run_with_streams(launch, streams, new_signals)
-        test = self._test
-        launcher = DeviceLauncher(self._collector, test, self.opened_device, Meter(), self._stack, None)
-        env = {**os.environ, **test.env, **({"DOIT_CROSS_TERMINAL": "1"} if os.isatty(streams[1]) else {})}
+        launcher, program = self._on_device(streams[1])
         with passing_on_signals() as new_signals:
-            return launcher.run(replace(test, env=env), test.argv[0], Caller(streams, new_signals), None)
+            return launcher.run(program, program.argv[0], Caller(streams, new_signals), None)
 
-    def run(self, cores: Sequence[int] = ()) -> Measurement:
+    def ready_to_start(self) -> tuple[TestInputs, Place, Launch]:
+        """Return the launch that `run_live` would make, for a debugger to start."""
+        if self._info.sees_host_files:
+            return self._host_inputs, HostPlace(self._context, self._info), self._stack.enter_context(self._in_place())
+        launcher, program = self._on_device(1)
+        inputs, _, launch = launcher.launch(program, program.argv[0])
+        return inputs, launcher.place, launch
+
+    def run(self, cores: Sequence[int] = (), wrapper: Sequence[str] = ()) -> Measurement:
         output, results = bytearray(), self._context.results_folder(self.name)
 
         def keep(data: bytes) -> None:
@@ -92,9 +100,10 @@ class DeviceProgram:
 
         with collecting(results):
             if self._info.sees_host_files:
-                end = self._timed_in_place(cores, keep)
+                end = self._timed_in_place(cores, [word.replace(RESULTS, str(results)) for word in wrapper], keep)
             else:
                 place, launch = self._staged
+                launch = _under(wrapper, place, launch) if wrapper else launch
                 end = place.run(replace(launch, cores=sum({1 << core for core in cores})), keep)
                 place.mirror.collect(None, end, asks=False)
                 pull_results(place.sandbox, results)
@@ -113,11 +122,21 @@ class DeviceProgram:
         run(Launch(argv=("sh", "-c", script), cwd="/", timeout=60), output.extend)
         return re.findall(r"^<(.*)>$", output.decode(errors="replace"), re.MULTILINE)
 
+    def _on_device(self, output: int) -> tuple[DeviceLauncher, TestSpec]:
+        test = self._test
+        env = {**os.environ, **test.env, **({"DOIT_CROSS_TERMINAL": "1"} if os.isatty(output) else {})}
+        launcher = DeviceLauncher(self._collector, test, self.opened_device, Meter(), self._stack, None)
+        return launcher, replace(test, env=env)
+
+    @functools.cached_property
+    def _host_inputs(self) -> TestInputs:
+        test = self._test
+        return TestInputs(test, libraries=self._context.libraries(test, test.argv[0], test.env))
+
     @contextlib.contextmanager
     def _in_place(self) -> Iterator[Launch]:
         """Yield the launch among this host's own files. Under qemu, the launcher serves the program's children."""
-        test, context = self._test, self._context
-        inputs = TestInputs(test, libraries=context.libraries(test, test.argv[0], test.env))
+        test, context, inputs = self._test, self._context, self._host_inputs
         launch = HostPlace(context, self._info).launch(inputs)
         if not self._info.is_qemu or context.marks(inputs.code).isdisjoint(STARTS_PROGRAMS):
             yield launch
@@ -126,7 +145,9 @@ class DeviceProgram:
         with launcher.serving(launch) as served:
             yield served
 
-    def _timed_in_place(self, cores: Sequence[int], output: Callable[[bytes], None]) -> ProcessExit:
+    def _timed_in_place(
+        self, cores: Sequence[int], wrapper: Sequence[str], output: Callable[[bytes], None]
+    ) -> ProcessExit:
         stopwatch = self._session.service(Helpers).file("stopwatch", self._context.build)
         if not stopwatch:
             raise Unavailable("nothing here can time a program on this host", INSTALL_COMPILER)
@@ -134,7 +155,7 @@ class DeviceProgram:
         if lacking := set(cores) - allowed:
             raise UsageError(f"this host has no core {min(lacking)} for us", f"choose from {sorted(allowed)}")
         with self._in_place() as launch, host_system.pinned_to(cores or allowed):
-            end = run_on_host(replace(launch, argv=(str(stopwatch), str(report), *launch.argv)), output)
+            end = run_on_host(replace(launch, argv=(str(stopwatch), str(report), *wrapper, *launch.argv)), output)
         if end.code != 0:
             return end
         status, microseconds, memory = map(int, report.read_text().split())
@@ -147,6 +168,14 @@ class DeviceProgram:
         opened = Mirror.opened(collector, device, Meter(), new_files(collector, self._info), writes_back=False)
         place = DevicePlace(self._context, self._info, self._stack.enter_context(opened))
         return place, place.launch(collector.inputs_of(replace(self._test, data=()), self._info))
+
+
+def _under(wrapper: Sequence[str], place: DevicePlace, launch: Launch) -> Launch:
+    """Return the launch under a plugin's wrapper, which gets none of the program's variables."""
+    place.sandbox.add(SandboxSpec((), (RESULTS_FOLDER,)))
+    words = (word.replace(RESULTS, f"{place.sandbox.path}/{RESULTS_FOLDER}") for word in wrapper)
+    starter = through_starter(place, launch)
+    return replace(starter, argv=(*words, *starter.argv))
 
 
 def _run_with_streams(launch: Launch, streams: Sequence[int], new_signals: Callable[[], list[int]]) -> ProcessExit:

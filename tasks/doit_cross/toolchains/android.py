@@ -63,6 +63,7 @@ def android_toolchain(build: Build, platform: Platform, machine: Machine) -> Too
         library_folders=_runtime_folders(ndk, build.variant.abi),
         system_libraries=_NEVER_SHIPPED | listed,
         listed_libraries=listed,
+        ndk=ndk.folder,
         description=ndk.name,
     )
 

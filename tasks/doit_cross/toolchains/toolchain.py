@@ -36,3 +36,4 @@ class Toolchain(Struct, frozen=True, kw_only=True):
     """The arguments that run a program under qemu-user. Empty if that is not possible."""
     description: str = ""
     """The name for manifests, such as `NDK 27.1.12297006`."""
+    ndk: Path | None = None

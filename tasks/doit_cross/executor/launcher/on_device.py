@@ -17,7 +17,7 @@ from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.launcher.descriptors import Descriptors
 from doit_cross.executor.mirror.beforehand import new_files
-from doit_cross.executor.mirror.mirror import Mirror
+from doit_cross.executor.mirror.mirror import Asker, Mirror
 from doit_cross.executor.mirror.sharing import Variables
 from doit_cross.executor.places import DEVICE_ENV, DevicePlace
 from doit_cross.executor.watch import TestWatch
@@ -52,8 +52,8 @@ class DeviceLauncher:
         self.place = DevicePlace(self._context, device.info, self._mirror, is_masked=True)
         self._used = {test.name: used}
 
-    def run(self, program: TestSpec, name: str, client: Caller, output_copy: Path | None) -> ProcessExit:
-        """Run the program that a process asks for, with the caller's streams, and bring back what it wrote."""
+    def launch(self, program: TestSpec, name: str) -> tuple[TestInputs, Asker, Launch]:
+        """Send what a program starts with, and return its launch. `name` is the argv[0] that it sees."""
         inputs = self._inputs(program)
         asker = self.place.asker(inputs, self._watch, program.env)
         asks = self.place.can_ask(inputs)
@@ -65,6 +65,12 @@ class DeviceLauncher:
         if is_relative and is_inside(inputs.test.cwd) and is_inside(inputs.code[0]):
             self._mirror.give(asker, os.path.join(inputs.test.cwd, typed))
             launch = replace(launch, argv=(typed, *launch.argv[1:]))  # binfmt would drop any other name
+        return inputs, asker, launch
+
+    def run(self, program: TestSpec, name: str, client: Caller, output_copy: Path | None) -> ProcessExit:
+        """Run the program that a process asks for, with the caller's streams, and bring back what it wrote."""
+        inputs, asker, launch = self.launch(program, name)
+        asks = self.place.can_ask(inputs)
         descriptors = Descriptors(self._mirror, asker, client, program.argv)
         ended = self._follow(launch, client, descriptors, output_copy)
         self._mirror.collect(self._watch, ended, asks=asks, has_unseen=bool(descriptors.there))

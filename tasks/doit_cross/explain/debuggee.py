@@ -1,18 +1,21 @@
-"""Stages one test as a run would, so that the debugger can start it."""
+"""Stages one test or program as a run would, so that the debugger can start it."""
 
 import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from doit_cross.cmake.codemodel import require_codemodel
 from doit_cross.config.resolved import Suite
 from doit_cross.devices.base import Launch
+from doit_cross.executor.attempt import launcher_for
 from doit_cross.executor.cache.result_cache import CacheLookup, ResultCache
 from doit_cross.executor.cache.runs import Reason
 from doit_cross.executor.discovery.groups import groups_of, with_fixtures
 from doit_cross.executor.discovery.selection import match_selection, reject_unmatched, with_arguments
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.outcome import Outcome
-from doit_cross.executor.places import DevicePlace, Place
+from doit_cross.executor.places import Place
+from doit_cross.executor.program import DeviceProgram
 from doit_cross.executor.suite import SuiteRun
 from doit_cross.executor.turn import real_folders
 from doit_cross.executor.watch import TestWatch
@@ -21,16 +24,29 @@ from doit_cross.state.session import Session
 from doit_cross.state.signature import summarize
 
 
-class StagedTest(NamedTuple):
-    """A test that is ready to start."""
+class Debuggee(NamedTuple):
+    """A test or program that is ready to start."""
 
     inputs: TestInputs
     place: Place
     launch: Launch
+    watch: TestWatch | None = None
+
+    @property
+    def program(self) -> str:
+        return self.inputs.test.argv[0]
 
 
 @contextlib.contextmanager
-def staged_test(session: Session, suite: Suite) -> Iterator[StagedTest]:
+def staged_program(session: Session, suite: Suite) -> Iterator[Debuggee]:
+    """Stage the target of `--program` as `exec` does."""
+    codemodel = require_codemodel(session.store, suite.build.name)
+    with contextlib.ExitStack() as stack:
+        yield Debuggee(*DeviceProgram(session, suite, suite.build, codemodel, stack).ready_to_start())
+
+
+@contextlib.contextmanager
+def staged_test(session: Session, suite: Suite) -> Iterator[Debuggee]:
     """Stage the suite's one selected test on the first device that fits. Its fixtures run before and after."""
     run = SuiteRun(session, suite)
     test_list = run.test_list()
@@ -50,17 +66,14 @@ def staged_test(session: Session, suite: Suite) -> Iterator[StagedTest]:
                 if test.name not in names:
                     _insist_on_pass(group_run.run(test, staged, reason))
                     continue
-                inputs, place = (ready := staged()).inputs, ready.place
-                with contextlib.closing(TestWatch(cache.context, test, server)) as watch:
-                    launch = (
-                        place.launch(inputs, is_debugged=True)
-                        if isinstance(place, DevicePlace)
-                        else place.launch(inputs, watch)
-                    )
-                    try:
-                        yield StagedTest(inputs, place, launch)
-                    finally:
-                        watch.read()
+                ready, log = staged(), session.state / "debug.log"
+                with contextlib.ExitStack() as stack:
+                    watch = stack.enter_context(contextlib.closing(TestWatch(cache.context, test, server)))
+                    stack.callback(watch.read)
+                    launch = ready.place.launch(ready.inputs, watch)
+                    if launcher := launcher_for(ready, cache.context.marks(ready.inputs.code), watch, log):
+                        launch = stack.enter_context(launcher.serving(launch))
+                    yield Debuggee(ready.inputs, ready.place, launch, watch)
 
 
 def _insist_on_pass(outcome: Outcome) -> None:
