@@ -1,4 +1,4 @@
-"""`--wrapper`, with this host's real strace and valgrind. test_real_board.py has the tools of a board."""
+"""`--wrapper`, with this host's real strace and valgrind. test_tools_on_a_board.py has an ARM board's tools."""
 
 import pytest
 

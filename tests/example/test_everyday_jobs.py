@@ -15,6 +15,9 @@ SHOWS = {
     "--preset": "ninja:armlinux.armv8.gcc@strict",
     "--with": "leak checks are switched off",
     "coverage": "% of",
+    "--wrapper": "+++ exited with 0 +++",
+    "debug": "tinynet_classify waits on qemu",
+    "profile": "%  tinynet::",
     "publish": "against HEAD: ",
     "bench": "times the baseline's",
 }

@@ -23,6 +23,15 @@ from support.devices import wait_until
 
 KERNEL = "linux-image-cloud-arm64"
 USERLAND = "busybox dropbear-bin libc6 libcrypt1 libtomcrypt1 libtommath1 libgmp10 zlib1g libstdc++6 libgcc-s1"
+TOOLS = {
+    "usr/bin/gdbserver": "gdbserver",
+    "usr/bin/strace": "strace",
+    "usr/bin/perf": "linux-perf",
+    "usr/lib/llvm-14/bin/lldb-server": "lldb-14",
+}
+TOOLS_LIBRARIES = """libbabeltrace1 libbsd0 libbz2-1.0 libcap2 libclang-cpp14 libdw1 libedit2 libelf1 libexpat1 libffi8
+libglib2.0-0 libicu72 libllvm14 liblzma5 libmd0 libncurses6 libnuma1 libopencsd1 libpcre2-8-0 libperl5.36 libpython3.11
+libslang2 libtinfo6 libunwind8 libuuid1 libxml2 libz3-4 libzstd1"""
 MODULES = ("virtio_ring", "virtio", "virtio_mmio", "failover", "net_failover", "virtio_net")
 READY = "the board is up"
 INIT = f"""#!/bin/busybox sh
@@ -52,21 +61,25 @@ Host board
 """
 
 
-def unpacked_packages():
+def unpacked_packages(with_tools=False):
     """Return a folder with `vmlinuz` and the board's `root`. A private apt state keeps arm64 from this host's dpkg."""
-    cache = Path.home() / ".cache/qemu-board/arm64"
+    cache = Path.home() / ".cache/qemu-board" / ("arm64-tools" if with_tools else "arm64")
     cache.parent.mkdir(parents=True, exist_ok=True)
     with open(cache.parent / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not cache.exists():
             need("apt-get", "dpkg")
             with tempfile.TemporaryDirectory(dir=cache.parent) as work:
-                download(Path(work))
-                unpack(Path(work)).rename(cache)
+                download(Path(work), [*TOOLS.values(), *TOOLS_LIBRARIES.split()] if with_tools else [])
+                board = unpack(Path(work))
+                for tool in map(Path, TOOLS if with_tools else ()):
+                    if not (link := board / "root/usr/bin" / tool.name).exists():
+                        link.symlink_to("/" / tool)
+                board.rename(cache)
     return cache
 
 
-def download(work):
+def download(work, more):
     (work / "lists/partial").mkdir(parents=True)
     (work / "status").touch()
     options = ["-oAPT::Architecture=arm64", "-oAPT::Architectures=arm64", "-oAPT::Sandbox::User=root"]
@@ -80,14 +93,14 @@ def download(work):
 
     apt("apt-get", "update")
     kernel = apt("apt-cache", "depends", KERNEL).partition("Depends: ")[2].split()[0]
-    apt("apt-get", "download", kernel, *USERLAND.split())
+    apt("apt-get", "download", kernel, *USERLAND.split(), *more)
 
 
 def unpack(work):
     root = work / "board/root"
     (root / "modules").mkdir(parents=True)
     for deb in work.glob("*.deb"):
-        subprocess.run(["dpkg", "-x", deb, work / "kernel" if deb.name.startswith("linux-") else root], check=True)
+        subprocess.run(["dpkg", "-x", deb, work / "kernel" if "linux-image" in deb.name else root], check=True)
     for unused in ("usr/share", "usr/lib/aarch64-linux-gnu/gconv"):
         shutil.rmtree(root / unused)
     for number, name in enumerate(MODULES):  # the number gives the order in which they load
@@ -118,9 +131,10 @@ class QemuBoard(contextlib.AbstractContextManager):
 
     spec, root_spec = "ssh:board", "ssh:root@board"
 
-    def __init__(self, folder):
+    def __init__(self, folder, with_tools=False):
+        """`with_tools` adds the `TOOLS`, which take 250 MB."""
         need("qemu-system-aarch64", "ssh", "ssh-keygen")
-        self.folder, packages = Path(folder), unpacked_packages()
+        self.folder, packages = Path(folder), unpacked_packages(with_tools)
         self.folder.mkdir(parents=True, exist_ok=True)
         write_cpio([*entries_of(packages / "root"), *self._own_files()], self.folder / "initrd")
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -154,7 +168,7 @@ class QemuBoard(contextlib.AbstractContextManager):
     def _boot(self, kernel, port):
         console = self.folder / "console.log"
         argv = [
-            "qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a53", "-m", "1024", "-nodefaults", "-no-reboot",
+            "qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a53", "-m", "1536", "-nodefaults", "-no-reboot",
             "-display", "none", "-serial", "stdio", "-kernel", kernel, "-initrd", self.folder / "initrd",
             "-append", "console=ttyAMA0 quiet panic=-1 cryptomgr.notests", "-device", "virtio-net-device,netdev=net",
             "-netdev", f"user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{port}-:22",

@@ -22,6 +22,8 @@ class Verb(Struct, frozen=True):
     name: str
     goal: Goal
     help: str
+    not_on_qemu: str = ""
+    """The reason why the verb needs real hardware. Under qemu it then exits with 3, before anything is built."""
 
 
 class Target(Variant, frozen=True, kw_only=True):

@@ -125,10 +125,13 @@ class Program(Protocol):
     def device(self) -> str:
         """The device's name, such as `qemu` or `adb:SERIAL`."""
 
-    def run(self, cores: Sequence[int] = ()) -> Measurement:
+    def run(self, cores: Sequence[int] = (), wrapper: Sequence[str] = ()) -> Measurement:
         """Run it once, on only these cores if any are given. Raise `Failed` unless it exits with 0.
 
         Its output must also agree with the variant's `Evidence`.
+
+        `wrapper` is a command of the device's, which gets further arguments that start the program. It must run those
+        as a command. `RESULTS` in its words stands for that folder, and the exit status is then the wrapper's.
         """
 
     def read(self, pattern: str) -> list[str]:

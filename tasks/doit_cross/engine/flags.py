@@ -50,7 +50,7 @@ FLAGS = {
     "summary": Flag("FILE", "write the results as JSON"),
     "junit": Flag("FILE", "write the results as JUnit XML"),
     "report": Flag("FILE", "write the results as one HTML page"),
-    "program": Flag("TARGET", "exec, bench: the CMake target to run"),
+    "program": Flag("TARGET", "exec, bench, profile, debug: the CMake target to run"),
     "baseline": Flag("REF|FILE", "compare with a git revision; bench: or a summary; publish: or a package"),
     "packages": Flag("FOLDER", "upload: send the packages that another job audited, and build nothing"),
     "since": Flag("REF", "check_need_ci: decide from the paths changed since"),

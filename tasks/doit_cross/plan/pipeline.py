@@ -85,11 +85,13 @@ class Pipeline:
             raise Unconfigured(f"{self.build.name} cannot be tested", self.build.additions.untestable)
 
     def check_host(self) -> None:
-        """Raise if a request needs what only a Linux host has, so that nothing is built in vain."""
+        """Raise if a request needs real hardware, or what only a Linux host has, so that nothing is built in vain."""
         for request in self.requests:
             verb, devices = request.verb, self._devices(request)
             uses_devices = verb.goal in ("push", "test", "run") or verb.tries_package
             if uses_devices and any(device.partition(":")[0] == "qemu" for device in devices):
+                if verb.not_on_qemu:
+                    raise UsageError(verb.not_on_qemu, f"{USE_A_DEVICE}; or this host, with --arm_os=host")
                 host_system.require_linux("qemu", f"{USE_A_DEVICE}; for Android, add --arm_os=android")
             if verb.goal == "run" and verb.feature and "local" in devices:
                 host_system.require_linux(f"{request.name} on this host", USE_A_DEVICE)

@@ -25,6 +25,7 @@ class VerbSpec(Struct, frozen=True):
     """The feature that the verb switches on. For a plugin's verb, this is the plugin."""
     only_named: bool = False
     tries_package: bool = False
+    not_on_qemu: str = ""
 
     @property
     def has_variants(self) -> bool:
@@ -71,7 +72,7 @@ QUERIES = {
     "doctor": "check the tools, SDKs and devices that the configuration needs",
     "devices": "list the devices, and what each can run",
     "ci_matrix": "print the jobs as a CI matrix",
-    "debug": "start the test that --test_name names under a debugger",
+    "debug": "start the test of --test_name, or the program of --program, under a debugger",
 }
 """Verbs that answer a question about the other verbs on the command line."""
 
@@ -84,7 +85,7 @@ def known_verbs(settings: Settings) -> dict[str, VerbSpec]:
             is_taken = taken and not (gives_way(taken.feature) if taken.feature else verb.name in _GIVE_WAY)
             if is_taken or verb.name in CHECKS or verb.name in QUERIES:
                 raise UsageError(f"the plugin {name} defines the verb {verb.name} a second time", "uninstall it")
-            verbs[verb.name] = VerbSpec(verb.goal, verb.help, feature=name)
+            verbs[verb.name] = VerbSpec(verb.goal, verb.help, feature=name, not_on_qemu=verb.not_on_qemu)
     for name in settings.verbs.keys() - verbs.keys():
         raise UsageError(f"[verbs.{name}] names no verb", did_you_mean(name, verbs))
     for name in settings.jobs:

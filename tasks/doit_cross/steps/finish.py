@@ -122,8 +122,8 @@ class _CheckedProgram:
         self._program, self._evidence = program, evidence
         self.name, self.device, self.read = program.name, program.device, program.read
 
-    def run(self, cores: Sequence[int] = ()) -> Measurement:
-        measured = self._program.run(cores)
+    def run(self, cores: Sequence[int] = (), wrapper: Sequence[str] = ()) -> Measurement:
+        measured = self._program.run(cores, wrapper)
         for each in self._evidence:
             if each.fallback and re.search(each.fallback, measured.output):
                 raise Failed(f"{self.name} fell back from {each.backend}: its output matches {each.fallback}")
