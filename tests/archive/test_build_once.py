@@ -226,6 +226,17 @@ def test_other_sources_are_refused(packed, tmp_path):
     assert not (lab.root / "build").exists()
 
 
+def test_a_file_that_differs_is_refused_though_git_calls_it_unchanged(packed, tmp_path):
+    lab = packed.clone(tmp_path, "git", "sed")
+    # Git LFS is such a filter: it stores other bytes than the work tree has.
+    lab.write({".git/info/attributes": "data.txt filter=large\n", "data.txt": "41\n"})
+    git(lab.root, "config", "filter.large.clean", "sed s/41/42/")
+    git(lab.root, "update-index", "--skip-worktree", "module.c")
+    lab.edit("module.c", "42", "41")
+    git(lab.root, "diff", "HEAD", "--exit-code")
+    assert "was built from, in data.txt, module.c" in packed.test(lab, code=3).output
+
+
 def test_a_bad_archive_is_refused_and_no_file_is_lost(packed, tmp_path):
     lab, outside = packed.clone(tmp_path), tmp_path / "outside"
     outside.mkdir()

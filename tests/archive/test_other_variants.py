@@ -85,6 +85,12 @@ def test_a_phone_lists_the_cases_as_ctest_would_and_gets_a_plugins_libraries(tmp
     builder, variant = Checkout(tmp_path / "builder", files, env), ("--arm_os=android", "--with=npu")
     flags, archive = (*variant, f"--device={phone.spec}"), f"--archive={tmp_path}/tests.zip"
     builder.doit("pack_tests", *variant, "--device=adb:none-such", archive)
+    outside = tools / "model.bin"
+    outside.write_text("made-up-licence")
+    builder.write({"doit-cross.local.toml": f'plugins.npu.models = ["{outside}"]'})
+    refused = builder.doit("pack_tests", *variant, archive, code=3, env={"QNN_TOKEN": "made-up-licence"})
+    assert f"{outside} holds the value of a secret" in refused.output
+    (builder.root / "doit-cross.local.toml").unlink()
     by_ctest = builder.doit("test_arm", *flags, code=1).verdicts
     assert sorted(by_ctest.values()) == ["failed"] * 7 + ["passed"] * 3 + ["skipped"] * 2
     shutil.rmtree(tools)
@@ -121,6 +127,11 @@ def test_an_in_source_build_brings_what_was_fetched_and_replaces_no_tracked_file
         "version": "not_run",
     }
     assert (lab.root / "version.txt").read_text() == "old"
+
+    subprocess.run(["git", "update-index", "--skip-worktree", "data.txt"], cwd=builder.root, check=True)
+    builder.write({"data.txt": "5"})
+    builder.doit("pack_tests", archive)
+    assert "in data.txt. That one had uncommitted changes" in lab.doit("test_arm", archive, code=3).output
 
 
 def test_a_stack_gets_its_lines_without_binutils(tmp_path, monkeypatch):

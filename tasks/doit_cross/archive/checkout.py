@@ -15,7 +15,7 @@ from doit_cross.config.resolved import Build
 from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.observe.inputs import CONTENT
 from doit_cross.packaging.uncommitted import uncommitted_files
-from doit_cross.state.digests import ABSENT, content_hash
+from doit_cross.state.digests import content_hash
 from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.session import Session
 from doit_cross.state.signature import summarize
@@ -86,16 +86,12 @@ def check_checkout(session: Session, built: Checkout, archive: Path) -> None:
         problem = f"{archive.name} was built from commit {built.commit[:12]}, and this checkout is at {commit[:12]}"
         raise UsageError(problem, f"git checkout {built.commit[:12]}, or {PACK_AGAIN}")
     now = _digests(session, top, built.files)
-    differing = [name for name, digest in built.files.items() if now[name] != digest]
-    if differing and commit and (changed := _git(top, *_CHANGED)) is not None:
-        # One commit may be checked out with other bytes, as by LFS. Git names a submodule in place of its files.
-        edited = tuple(f"{name}/" for name in (*changed, *built.uncommitted))
-        differing = [name for name in differing if now[name] == ABSENT or f"{name}/".startswith(edited)]
-    if differing:
+    # Git is not asked, since it calls other bytes unchanged, as with an LFS pointer or under skip-worktree.
+    if differing := [name for name, digest in built.files.items() if now[name] != digest]:
         problem = f"this checkout differs from the one that {archive.name} was built from, in {summarize(differing)}"
         if set(differing) & set(built.uncommitted):
             raise UsageError(f"{problem}. That one had uncommitted changes", f"commit them, and {PACK_AGAIN}")
-        raise UsageError(problem, f"restore those files, submodules included, or {PACK_AGAIN}")
+        raise UsageError(problem, f"restore those files, submodules and LFS files included, or {PACK_AGAIN}")
 
 
 def _files_read(session: Session, build: Build) -> Iterator[str]:
