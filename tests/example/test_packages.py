@@ -48,18 +48,6 @@ def test_mobile_publish_packs_a_stand_in_and_a_jvm_calls_the_library(clone):
     assert (dist / "maven/org/tinynet/tinynet-glibc-stand-in/1.0.0" / AAR).read_bytes() == (dist / AAR).read_bytes()
 
 
-def test_the_libraries_of_the_aar_and_the_wheels_load(clone):
-    steps = clone.doit("mobile_publish", "build_wheel", "test_package").steps
-    loads = {name.partition(":")[2]: step["reason"] for name, step in steps.items() if name.startswith("load_packages")}
-    assert loads == {
-        "host.jni": "2 files to load",
-        "armlinux.armv8.gcc.jni": "3 files to load",
-        "armlinux.armv7.gcc.jni": "3 files to load",
-        "host.wheel": "1 file to load",
-        "armlinux.armv8.gcc.wheel": "1 file to load",
-    }
-
-
 def test_plugins_combine_in_one_package(clone):
     clone.doit("mobile_publish", "--with=npu,opencl", "--arm_os=armlinux", "--arm_abi=armv8")
     with zipfile.ZipFile(clone.root / "dist" / AAR) as aar:
@@ -79,3 +67,15 @@ def test_build_wheel_makes_a_wheel_that_imports_and_one_for_aarch64(clone, tmp_p
     script = "import sys, tinynet; print(round(sum(tinynet.Model(sys.argv[1]).run([0] * 64)), 3))"
     model = clone.root / "examples/tinynet/models/digits.tinynet"
     assert subprocess.check_output([sys.executable, "-c", script, model], cwd=site, text=True) == "1.0\n"
+
+
+def test_the_libraries_of_the_aar_and_the_wheels_load(clone):
+    steps = clone.doit("mobile_publish", "build_wheel", "test_package").steps
+    loads = {name.partition(":")[2]: step["reason"] for name, step in steps.items() if name.startswith("load_packages")}
+    assert loads == {
+        "host.jni": "2 files to load",
+        "armlinux.armv8.gcc.jni": "3 files to load",
+        "armlinux.armv7.gcc.jni": "3 files to load",
+        "host.wheel": "1 file to load",
+        "armlinux.armv8.gcc.wheel": "1 file to load",
+    }
