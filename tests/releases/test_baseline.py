@@ -39,10 +39,10 @@ def test_a_revision_that_fails_todays_audit_still_stops_the_upload_of_a_broken_a
     commit(project)
     planned = project.doit("publish", "--baseline=HEAD~", "--dry-run")
     assert f"publish:{V}" in planned.steps[f"publish:{V}"]["commands"][-1]
+    assert "is no git revision" in project.doit("publish", "--baseline=v9", code=3).output
     assert "no effect" not in planned.output and not (project.root / "build").exists()
 
     project.doit("publish")
-    assert "is no git revision" in project.doit("publish", "--baseline=v9", code=3).output
     assert (project.root / "dist" / NEW).exists()
     failed = project.doit("upload", "--baseline=HEAD~", f"--report={tmp_path}/page.html", code=1)
     assert findings(failed) == [("abi", "lib/libnet.so.1.3.0")]

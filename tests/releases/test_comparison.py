@@ -190,6 +190,9 @@ def test_each_aar_and_wheel_meets_its_own_counterpart_and_anything_else_is_refus
         "net-2-cp39-abi3-linux_aarch64.whl": ["net/libx.so"],
     }
 
+    with pytest.raises(UsageError, match="holds a jar without binaries"):
+        read_baseline("old", {jar.name: jar}, LIMIT).compare(new, LIMIT)
+
     def tar(name, **members):
         return write_tar(tmp_path / name, {f"top/{key.replace('_', '.')}": value for key, value in members.items()})
 
@@ -204,9 +207,9 @@ def test_each_aar_and_wheel_meets_its_own_counterpart_and_anything_else_is_refus
             tar("other", libother_so=other, README=b"", manifest_json=manifest("armlinux.armv8.gcc", "x")),
             "archive of x",
         ),
-        (tar("arm32", libx_so=for_arm32), "has archive for armv7"),
-        (tar("sources", README=b""), "has archive without binaries"),
-        (aar, "has AAR for armv8"),
+        (tar("arm32", libx_so=for_arm32), "holds an archive for armv7"),
+        (tar("sources", README=b""), "holds an archive without binaries"),
+        (aar, "holds an AAR for armv8"),
         (both, "no tar or zip archive"),
         (tmp_path / "empty", "no tar or zip archive"),
         (tmp_path / "cut", "damaged"),

@@ -132,6 +132,10 @@ class Run(CrossCommand, cmd_run.Run):
             execution.show()
             return 0
         self.graph.check_test_lists()
+        if session.options.baseline and self.graph.plan.has_packages:
+            from doit_cross.steps.package_baseline import check_baseline
+
+            check_baseline(session)  # before anything is built
         for name in self.graph.checks:
             if code := queries.check(name, planner, session):
                 return code

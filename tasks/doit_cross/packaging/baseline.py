@@ -21,7 +21,7 @@ class Baseline:
         self.name, self._packages, self._is_revision = name, packages, is_revision
 
     def compare(self, files: Mapping[str, Path], max_bytes: int) -> dict[str, PackageComparison | None]:
-        """Compare each of a step's packages with its counterpart, if it has one. At least one must."""
+        """Compare each of a step's packages with its counterpart, if it has one. One with binaries must."""
         try:
             packages = [read_inventory(name, file, max_bytes) for name, file in packages_among(files).items()]
         except NoPackage as error:
@@ -31,10 +31,13 @@ class Baseline:
             old = self._counterpart(new)
             label = old.name if old and not self._is_revision else self.name
             found[new.name] = PackageComparison(old, new, label, demangled) if old else None
-        if not any(found.values()):
-            wanted = summarize(list(map(_described, packages)) or list(files))
+        essential = [each for each in packages if each.abis] or packages  # a jar of classes suits every variant
+        if not any(found[each.name] for each in essential):
+            wanted = summarize(list(map(_described, essential)) or list(files))
             present = summarize(list(map(_described, self._packages))) or "no package"
-            raise UsageError(f"the baseline {self.name} has no earlier {wanted}; it has {present}", _REMEDY)
+            raise UsageError(
+                f"the baseline {self.name} holds {present}, which cannot be compared with {wanted}", _REMEDY
+            )
         return found
 
     def _counterpart(self, new: Inventory) -> Inventory | None:
@@ -75,4 +78,5 @@ def packages_among(files: Mapping[str, Path]) -> dict[str, Path]:
 def _described(package: Inventory) -> str:
     target = " ".join(package.variants or sorted({*package.systems}) + sorted(package.abis))
     of = f" of {package.project}" if package.project else ""
-    return f"{package.kind}{of} for {target}" if target else f"{package.kind} without binaries"
+    kind = f"{'an' if package.kind[0] in 'aA' else 'a'} {package.kind}"
+    return f"{kind}{of} for {target}" if target else f"{kind} without binaries"

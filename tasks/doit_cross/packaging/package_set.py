@@ -12,7 +12,7 @@ from doit_cross.audit.auditor import add_verdicts, audit
 from doit_cross.audit.inventory import PACKAGE_SUFFIXES
 from doit_cross.audit.policy import Policy, Report
 from doit_cross.config.release import Audit, Waiver, byte_count
-from doit_cross.model.errors import Failed
+from doit_cross.model.errors import Failed, UsageError
 from doit_cross.model.results import Finding, Package
 from doit_cross.packaging import dist
 from doit_cross.packaging.baseline import Baseline
@@ -123,7 +123,12 @@ class PackageSet:
         return files
 
     def _compare(self, baseline: Baseline, settings: Audit, report: Report) -> None:
-        for name, found in baseline.compare(self._files, byte_count(settings.max_unpacked)).items():
+        try:
+            compared = baseline.compare(self._files, byte_count(settings.max_unpacked))
+        except UsageError:
+            self._context.result.log = ""  # the packing went well, so its log would only mislead
+            raise
+        for name, found in compared.items():
             if found:
                 self._context.result.comparisons.append(found.result(f"{DIST}/{name}"))
                 add_verdicts(report, found.verdicts(settings.max_growth_percent), name, name, settings.waive)

@@ -11,10 +11,12 @@ from doit_cross.config.release import byte_count
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
 from doit_cross.model.errors import CrossError, Failed, Unavailable, UsageError
+from doit_cross.model.options import Options
 from doit_cross.model.results import StepResult
 from doit_cross.packaging.baseline import Baseline, packages_among, read_baseline
 from doit_cross.packaging.package_set import REJECTED
 from doit_cross.reports.summary_file import read_summary
+from doit_cross.state.session import Session
 from doit_cross.state.signature import Signature
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.baseline import WITHOUT_HOOK_VARIABLES, check_out_baseline, lent_files
@@ -26,6 +28,27 @@ from doit_cross.system.locks import locked
 from doit_cross.system.version_control import commit_of
 
 
+def check_baseline(session: Session) -> str:
+    """Raise `UsageError` unless `--baseline` names packages or a revision. Return a revision's commit."""
+    options, root = session.options, session.root
+    if _named_files(options):
+        if resolve(options.typed_in, options.baseline).resolve() == (root / DIST).resolve():
+            raise UsageError(f"{DIST}/ cannot be the baseline, since the new packages go there", "name a copy of it")
+        return ""
+    if not (commit := commit_of(root, options.baseline)):
+        remedy = "name a commit that this clone has (in CI, fetch it first), or a package of an earlier release"
+        raise UsageError(f"the baseline {options.baseline} is no git revision, package or folder of packages", remedy)
+    return commit
+
+
+def _named_files(options: Options) -> dict[str, Path]:
+    path = resolve(options.typed_in, options.baseline)
+    if os.path.isabs(options.baseline) and path.is_file():
+        return {path.name: path}
+    found = sorted(path.iterdir()) if path.is_dir() else []
+    return {each.name: each for each in found if each.name.endswith(PACKAGE_SUFFIXES) and each.is_file()}
+
+
 class BaselineSource:
     """Where one step's earlier packages come from."""
 
@@ -35,13 +58,8 @@ class BaselineSource:
         self._max_bytes = byte_count(builds[0].settings.audit.max_unpacked)
         self._path = resolve(options.typed_in, options.baseline)
         self._read: Baseline | None = None
-        self.files: dict[str, Path] = {}
+        self.files = _named_files(options)
         """The packages that the user named, by their names. Empty for a revision."""
-        if os.path.isabs(options.baseline) and self._path.is_file():
-            self.files = {self._path.name: self._path}
-        elif self._path.is_dir():
-            found = (each for each in sorted(self._path.iterdir()) if each.name.endswith(PACKAGE_SUFFIXES))
-            self.files = {each.name: each for each in found if each.is_file()}
 
     def commands(self) -> list[Command]:
         """Return the command that a revision's clone runs: the same step, for the same variants."""
@@ -65,14 +83,10 @@ class BaselineSource:
     def add_inputs(self, signature: Signature) -> None:
         """Add what the earlier packages depend on. Raise `UsageError` if there are none to be had."""
         root, digest = self._context.root, self._context.session.digests.of
-        if self.files and self._path.resolve() == (root / DIST).resolve():
-            raise UsageError(f"{DIST}/ cannot be the baseline, since the new packages go there", "name a copy of it")
+        commit = check_baseline(self._context.session)
         if self.files:
             signature.value(BASELINE, {name: digest(file) for name, file in self.files.items()})
             return
-        if not (commit := commit_of(root, self._given)):
-            remedy = "name a commit that this clone has (in CI, fetch it first), or a package of an earlier release"
-            raise UsageError(f"the baseline {self._given} is no git revision, package or folder of packages", remedy)
         lent = [digest(root / name) for name in lent_files(self._builds[0])]
         signature.value(BASELINE, [self._given, commit, lent, self._context.session.options.defines])
 
