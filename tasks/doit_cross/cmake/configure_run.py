@@ -8,6 +8,7 @@ from pathlib import Path
 
 from doit_cross.cmake.branches import Branch, Servers, clones_in, followed_in
 from doit_cross.cmake.build_tools import build_tool
+from doit_cross.cmake.checks import Checks
 from doit_cross.cmake.configure_trace import tracing
 from doit_cross.cmake.configured import (
     KIND,
@@ -52,7 +53,7 @@ class ConfigureRun:
     def run(self, configure: Callable[[Command], None]) -> ConfigureRecord:
         """Call `configure` with the launcher that watches CMake, and return the new record."""
         if self._watcher.folder.exists():  # a configure was killed
-            self._record(0)
+            self._record(0, {})
         self._run_once(configure)
         if self._build_products:  # a first configure would not have found them
             self._inventory.remove(self._build_products)
@@ -88,21 +89,24 @@ class ConfigureRun:
             with inventory.guarded(generated), self._watcher.watching(self._env, jobs_below="cmake*") as launcher:
                 if self._watcher.problem:
                     session.note_once(f"{self._watcher.problem}, so the build is judged by what it declares")
-                began = time.time_ns()
+                began, checks = time.time_ns(), Checks(session, self._build, self._watcher, self._env)
                 try:
-                    with tracing(self._watcher, self._build, inventory) as words:
-                        configure(Command(words, env=launcher.env))
+                    with tracing(self._watcher, self._build, inventory) as words, checks.answering() as variables:
+                        configure(Command(words, env=launcher.env | variables))
                 finally:
-                    self._record(began)
+                    self._record(began, checks.inputs)
         gone = (path for path in before.sources.keys() - self._before.sources.keys() if path not in self._looked_at)
         report_left_files(session, inventory.remove(gone), "configuring no longer writes it")
 
-    def _record(self, began: int) -> None:
+    def _record(self, began: int, of_checks: Mapping[str, str]) -> None:
+        """Record the run. `of_checks` has the inputs of the checks that were answered without running."""
         session, before, inventory = self._session, self._before, self._inventory
         states = configure_states(session, self._build, self._env)
         reader = LogReader(self._watcher, states, [self._build.folder])
         jobs = list(reader.jobs())
         whole = _joined(jobs)
+        whole.inputs.update(of_checks)
+        reader.note_inputs(of_checks)
         record = ConfigureRecord(unwatched=whole.unwatched or self._watcher.incomplete)
         record.is_traced = bool(session.service(HostTools).problem)
         if record.unwatched and began:

@@ -16,6 +16,8 @@ from doit_cross.state.signature import differences
 from doit_cross.system.files import display_path, is_within
 
 KIND = "configured"
+CHECKS = "checks"
+"""The kind of record that holds the answers of CMake's checks."""
 
 
 class ConfigureRecord(Struct, kw_only=True):

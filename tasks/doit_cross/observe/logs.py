@@ -12,10 +12,10 @@ from msgspec import Struct
 from doit_cross.observe import inputs
 from doit_cross.observe.inputs import CONTENT, ENVIRONMENT, EXISTENCE, LINK, LISTING, PROGRAM, VARIABLE, InputStates
 from doit_cross.observe.paths import PathNames
-from doit_cross.observe.watcher import MAIN_JOB, Watcher
+from doit_cross.observe.watcher import MAIN_JOB, PART, Watcher
 from doit_cross.state.digests import ABSENT
 from doit_cross.state.file_state import all_below
-from doit_cross.system.files import changed_since, display_path, is_within
+from doit_cross.system.files import changed_since, display_path, is_within, read_or_empty
 
 _KINDS = dict.fromkeys("RSQX", CONTENT) | {"L": LISTING} | dict.fromkeys("PMTGK", EXISTENCE)
 _WRITES = "WAaIiHDFN"
@@ -28,6 +28,7 @@ _ALL_VARIABLES = re.compile(
 """Shell code that computes a variable's name, runs code that is not in its text, or lists all variables."""
 _UPPER_CASE_NAME = re.compile(rb"\b[A-Z][A-Z0-9_]+\b")
 _DOWNLOAD = re.compile(rb"(?<=\0)[WAaIi]([^\0]+)\0(?:(?![WAaIi]|C(?:tcp|udp))[^\0]++\0)*+C(?:tcp|udp)")
+_PART = re.compile(rf"(?<=\0){PART}({PART}[0-9a-f]{{15}})\0".encode())
 _TOOLS_RECORD = re.compile(r"/(\.git/|CMakeFiles/|CMakeCache\.txt$|\.ninja_\w+$)")
 _LAST_WRITE_NS = 5 * 10**9
 _SCRIPT_BYTES = 1 << 20
@@ -80,6 +81,7 @@ class ObservedJob(Struct):
     """The files that may hold what came over the network."""
     unwatched: str = ""
     """Why some of what it did is unknown."""
+    log: Path | None = None
 
     @property
     def used_network(self) -> bool:
@@ -120,6 +122,7 @@ class LogReader:
         for log in self._watcher.logs():
             events = log.read_bytes()
             job = self.job(events)
+            job.log = log
             job.unwatched = job.unwatched or self._watcher.incomplete
             if log.name != MAIN_JOB:
                 job.downloaded = job.written if job.used_network else set()
@@ -137,7 +140,8 @@ class LogReader:
             yield job
 
     def job(self, log: bytes) -> ObservedJob:
-        """Read the events of one job."""
+        """Read the events of one job, with those of the compilers that it started."""
+        log = _PART.sub(lambda found: self._part(found[1]), log) if f"\0{PART}".encode() in log else log
         self.names.notice_tools(log)
         job = ObservedJob()
         events: Iterable[bytes] = log.split(b"\0")[:-1]
@@ -147,6 +151,22 @@ class LogReader:
             events = dict.fromkeys(events)
         self._read(job, map(self._parsed, events))
         return job
+
+    def parts(self, job: ObservedJob) -> Iterator[ObservedJob]:
+        """Yield what a job did outside its compilers, and then what each of those did. Yield nothing if it ran none."""
+        log = read_or_empty(job.log) if job.log else b""
+        if names := _PART.findall(log):
+            yield self.job(_PART.sub(b"", log))
+            yield from (self.job(self._part(name)) for name in names)
+
+    def _part(self, name: bytes) -> bytes:
+        with open(f"{self._watcher.folder}/{name.decode()}", "rb", buffering=0) as file:
+            return file.read()
+
+    def note_inputs(self, states: Mapping[str, str]) -> None:
+        """Hear of inputs that no log holds, with the states in which they were used."""
+        self._found.update(key for key, state in states.items() if state != ABSENT and key[0] == CONTENT)
+        self._missing.update(key for key, state in states.items() if state == ABSENT and key[0] == EXISTENCE)
 
     def count_as_created(self, job: ObservedJob, paths: Iterable[str]) -> None:
         """Take these paths, if the job replaced them whole, as its products even though it opened the old files."""
@@ -161,7 +181,7 @@ class LogReader:
         A file that changed well after the last event may have been edited since, and is left out.
         """
         jobs = list(self.jobs())
-        end = max((log.stat().st_mtime_ns for log in self._watcher.logs()), default=0) + _LAST_WRITE_NS
+        end = max((log.stat().st_mtime_ns for log in self._watcher.folder.glob("*")), default=0) + _LAST_WRITE_NS
         created = {path for job in jobs for path in job.created if not changed_since(path, end)}
         return jobs, created, {path for job in jobs for path in job.updated if not changed_since(path, end)}
 

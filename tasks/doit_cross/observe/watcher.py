@@ -27,6 +27,8 @@ STACKS_VARIABLE = "DOIT_CROSS_STACKS"
 """The variable that names a folder for the snapshots of threads that crash or time out."""
 MAIN_JOB = "0" * 16
 """The name of the log for processes that belong to no other job."""
+PART = "p"
+"""The start of the name of a compiler's log, and the event by which its job's log refers to that."""
 COMPLETE = ".complete"
 """The marker file that the library removes if it fails to log an event."""
 FIRST_PROGRAM = ("/usr/bin/nice", "-n0")
@@ -178,8 +180,9 @@ class Watcher:
             return b""
 
     def logs(self) -> Iterator[Path]:
+        """Yield the log of each job."""
         names = os.listdir(self.folder) if self.folder.is_dir() else []
-        return (self.folder / name for name in sorted(names) if len(name) == len(MAIN_JOB))
+        return (self.folder / name for name in sorted(names) if len(name) == len(MAIN_JOB) and name[0] != PART)
 
     def clear(self) -> None:
         remove(self.folder)

@@ -157,6 +157,9 @@ class ConfigureStep(Step, frozen=True, kw_only=True):
             link.unlink()
         return removed
 
+    def forget(self, context: StepContext) -> None:
+        context.session.store.remove(configured.CHECKS, self.build.name)
+
     def _configure(self, context: StepContext) -> ConfigureRecord:
         from doit_cross.cmake import file_api
         from doit_cross.cmake.compiler_check import check_compilers
@@ -244,6 +247,7 @@ class ConfigureStep(Step, frozen=True, kw_only=True):
         if old is None or old.identity != identity.entries or not load_configure_record(session, build).outputs:
             forget_build(session.store, build.name)
             session.store.remove(configured.KIND, build.name)
+            self.forget(context)
             write_marker(build.folder, BuildDirMarker(is_ours=is_ours))
             Inventory(session, build).empty_folder(self.keep)
         write_marker(build.folder, BuildDirMarker(is_ours=is_ours, identity=identity.entries))

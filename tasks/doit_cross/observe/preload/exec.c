@@ -101,8 +101,31 @@ static struct program decide(const struct spawn *spawn, const char *path, char *
     return program;
 }
 
+static bool is_compiler(const char *name) { return strstr(name, "cc") || strstr(name, "++") || strstr(name, "clang"); }
+
+/* A compiler gets a log of its own, so that the compiles of a nested build can be told apart. */
+static void begin_part(const char *path, struct buffer *texts, const char **changes) {
+    enum { PART = 'p' };
+    static const char VARIABLE[] = "DOIT_CROSS_WATCH_JOB=";
+    if (!settings.log || is_main_job() || *base_name(settings.log) == PART || !is_compiler(base_name(path))) return;
+    size_t begin = texts->size;
+    ADD(texts, VARIABLE);
+    char *name = texts->text + texts->size;
+    add_new_name(texts);
+    *name = PART;
+    end_text(texts, begin);
+    BUFFER(log);
+    ADD(&log, settings.folder, "/", name);
+    if (KERNEL(mknodat, AT_FDCWD, log.text, S_IFREG | 0666, 0L) != 0) return;
+    log_text(EVENT_PART, name);
+    for (; *changes; changes++) {
+        if (starts_with(*changes, VARIABLE)) *changes = texts->text + begin;
+    }
+}
+
 int start_program(const struct spawn *spawn, const char *path, char *const *argv, char *const *environment) {
     if (!is_active() || !path) return call_real(spawn, path, argv, environment, NULL);
+    if (!spawn) answer_check(path, argv, environment);
     EXEC_BUFFER(moved, 0);
     path = moved_path(&moved, AT_FDCWD, path);
 #ifdef UNDER_QEMU
@@ -122,6 +145,7 @@ int start_program(const struct spawn *spawn, const char *path, char *const *argv
         *end = TRACED_VARIABLE "=1";
         return call_traced(spawn, path, argv, environment, changes);
     }
+    if (program.kind == CAN_ENTER) begin_part(path, &texts, changes);
     return call_real(spawn, path, argv, environment, changes);
 }
 

@@ -31,6 +31,9 @@ int execute_at(int folder, const char *path, char *const *argv, char *const *env
 /* Returns 0, ENOENT or EACCES. */
 int why_not_runnable(const char *path);
 
+/* checks.c. This returns only if the command is to be started. */
+void answer_check(const char *path, char *const *argv, char *const *environment);
+
 /* programs.c */
 struct program {
     enum { CAN_ENTER, NEEDS_STRACE, CANNOT_BE_WATCHED, NEEDS_LAUNCHER } kind;

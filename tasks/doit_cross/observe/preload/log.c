@@ -9,6 +9,8 @@ enum { VERSIONS = 512 };
 /* Counts how often paths were created or deleted, by their hash. What follows such a change is no repeat. */
 static unsigned versions[VERSIONS];
 
+bool is_main_job(void) { return settings.log && strcmp(base_name(settings.log), "0000000000000000") == 0; }
+
 void remove_marker(const char *name) {
     if (!settings.folder) return;
     BUFFER(marker);
@@ -48,6 +50,12 @@ void log_text(enum event event, const char *text) {
     remember(key);
 }
 
+/* CMake makes such a folder for each check and removes it again. That would be most of its log. */
+static bool is_cmakes_scratch(const char *path) {
+    const char *inside = settings.stat_event == EVENT_CONFIGURE_STAT ? strstr(path, "/CMakeScratch/TryCompile-") : NULL;
+    return inside && is_main_job() && !strstr(inside, "/..");
+}
+
 static bool find_path(struct buffer *absolute, int folder, const char *path) {
     if (!settings.log || !path) return false;
     if (add_path(absolute, folder, path)) return true;
@@ -78,7 +86,7 @@ void note_creation(int folder, const char *path) {
 
 static void log_record(const char *target, enum event first, enum event second, int folder, const char *path) {
     BUFFER(absolute);
-    if (!find_path(&absolute, folder, path)) return;
+    if (!find_path(&absolute, folder, path) || is_cmakes_scratch(absolute.text)) return;
     unsigned *version = version_of(absolute.text);
     bool creates = first == EVENT_MISSING || second == EVENT_APPEND_NEW || second == EVENT_UPDATE_NEW;
     if (creates || second == EVENT_DELETE) __atomic_add_fetch(version, 1, __ATOMIC_RELAXED);
@@ -110,6 +118,7 @@ void log_move(int old_folder, const char *old, int new_folder, const char *new) 
     BUFFER(to);
     BUFFER(record);
     if (!find_path(&from, old_folder, old) || !find_path(&to, new_folder, new)) return;
+    if (is_cmakes_scratch(from.text) && is_cmakes_scratch(to.text)) return;
     add_event(&record, EVENT_MOVE_FROM, from.text);
     add_event(&record, EVENT_MOVE_TO, to.text);
     append(&record);

@@ -3,6 +3,7 @@
  * every child, even one whose environment was cleared.
  *
  *   DOIT_CROSS_WATCH, DOIT_CROSS_WATCH_JOB   log the events below to that file of that folder (log.c)
+ *   DOIT_CROSS_WATCH_CHECKS                  have CMake's checks answered (checks.c); only CMake itself needs it
  *   DOIT_CROSS_JOURNAL                       have a file saved before it changes (journal.c)
  *   DOIT_CROSS_LAUNCHER                      hand target programs to the launcher (exec.c)
  *   DOIT_CROSS_MOVED                         lead the paths of another checkout to this one (moved.c)
@@ -64,6 +65,7 @@ enum event {
     EVENT_CONNECT = 'C',     /* the same, or tcp:far or udp:far for another host */
     EVENT_SANITIZER = 'Z',   /* a report's first line; a second event holds the rest, if it ends in a summary */
     EVENT_SNAPSHOT = '!',   /* the name of a file that snapshot.c wrote */
+    EVENT_PART = 'p',        /* the name of a log that holds the events of a compiler that was started */
     EVENT_JOB = 'J',         /* the rule or command that this log belongs to */
     EVENT_TRACED = 'O',      /* the name of a strace log, followed by the working folder */
     EVENT_UNWATCHED = 'U',   /* a program that nothing can watch */
@@ -170,6 +172,7 @@ void remember(uint64_t key);
 void forget_all(void);
 
 /* log.c */
+bool is_main_job(void);
 /* Tells doit-cross something by removing a file beside the logs, which needs no descriptor and no free space. */
 void remove_marker(const char *name);
 /* Marks all the logs as incomplete. */
