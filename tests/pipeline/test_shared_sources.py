@@ -41,8 +41,6 @@ install(FILES width.h TYPE INCLUDE)
 @pytest.mark.parametrize("rule", RULES)
 def test_each_variant_compiles_its_own_and_then_stays_fresh(tmp_path, rule, generator):
     project = project_with(tmp_path, rule, generator=generator)
-    # A configure that overlaps with the other variant's build may see width.h, and then rightly runs again.
-    project.doit("cmake_arm", BOTH)
     project.doit("build", BOTH)
     assert "Nothing would rerun" in project.doit("why", "build", BOTH, with_summary=False).output
     assert not project.doit("build", BOTH).ran
@@ -51,6 +49,14 @@ def test_each_variant_compiles_its_own_and_then_stays_fresh(tmp_path, rule, gene
     project.edit("width.sh", "sleep 0.5", "sleep 0.4")
     project.doit("build", BOTH)
     assert not (project.root / ".doit-cross-saved").exists()
+
+
+def test_a_slow_configure_does_not_take_the_other_variants_file_for_an_edit(tmp_path):
+    project = project_with(tmp_path, "undeclared")
+    slowly = "file(GLOB headers *.h)\nif(CMAKE_SIZEOF_VOID_P EQUAL 4)\nexecute_process(COMMAND sleep 2)\nendif()\n"
+    project.edit("CMakeLists.txt", "install(", f"{slowly}install(")
+    project.doit("build", BOTH)
+    assert not project.doit("build", BOTH).ran
 
 
 @pytest.mark.parametrize("rule", RULES)

@@ -3,7 +3,7 @@
 import bisect
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -47,6 +47,26 @@ class Snapshot(Struct, kw_only=True):
     """The git branches that the rules' clones follow."""
     is_unwatched: bool = False
     """Whether it was built on a host where nothing could be watched."""
+    writes_outside: bool | None = None
+    """Whether a project's command has left a file outside our own folder. None before these rules were built."""
+
+
+class InnerCompile(Struct, array_like=True, gc=False):
+    """One compile of a nested build."""
+
+    inputs: bytes
+    """Packed as in `LastRun`, but with the files that the rule made itself."""
+    products: tuple[str, ...]
+
+
+class NestedBuild(Struct, array_like=True):
+    """What is known of a build inside one rule. See `nested_builds.py`."""
+
+    compiles: list[InnerCompile] = []
+    local: bytes = b""
+    """The inputs that matter only to the compiles and links that used them, packed."""
+    awaited: tuple[str, ...] = ()
+    """The files that were removed while objects stayed, until the rule has made them again."""
 
 
 class LastRun(Struct, array_like=True, gc=False):
@@ -60,6 +80,7 @@ class LastRun(Struct, array_like=True, gc=False):
     """The files outside our own folder that the rule changed in place."""
     is_remote: bool = False
     """Whether it is a compile that used the network. Another process may then have read its headers."""
+    nested: NestedBuild | None = None
 
 
 class BuildGraph(Struct):
@@ -81,12 +102,20 @@ class BuildGraph(Struct):
 
     def readers(self, keys: Collection[str]) -> set[str]:
         """Return the rules that used any of these inputs."""
+        has_any = self.has_any(keys)
+        return {name for name, run in self.runs.items() if has_any(run.inputs)} if keys else set()
+
+    def has_any(self, keys: Collection[str]) -> Callable[[bytes], bool]:
+        """Return a test of whether packed inputs hold any of these keys."""
         indexes = [index for index, key in enumerate(self.keys) if key in keys] if keys else []
-        return {name for name, run in self.runs.items() if _has_any(_bounds(run), indexes)} if indexes else set()
+        return lambda packed: bool(indexes) and _has_any(_bounds(packed), indexes)
 
     def inputs(self, runs: Iterable[LastRun]) -> set[str]:
+        return self.unpacked(run.inputs for run in runs)
+
+    def unpacked(self, packed: Iterable[bytes]) -> set[str]:
         ranges: set[tuple[int, int]] = set()
-        for bounds in map(_bounds, runs):
+        for bounds in map(_bounds, packed):
             ranges.update(zip(bounds[::2], bounds[1::2], strict=True))
         found, done = set[str](), 0
         for start, end in sorted(ranges):
@@ -162,8 +191,8 @@ class JobMatcher:
         return array("I", sorted(indexes ^ {index + 1 for index in indexes})).tobytes()
 
 
-def _bounds(run: LastRun) -> memoryview:
-    return memoryview(run.inputs).cast("I")
+def _bounds(packed: bytes) -> memoryview:
+    return memoryview(packed).cast("I")
 
 
 def _has_any(bounds: memoryview, indexes: list[int]) -> bool:

@@ -6,8 +6,9 @@ from collections.abc import Collection
 
 from doit_cross.cmake import unwatched
 from doit_cross.cmake.branches import Branch, clones_in, followed_in
-from doit_cross.cmake.build_graph import JobMatcher, LastRun, Snapshot
+from doit_cross.cmake.build_graph import JobMatcher, LastRun, NestedBuild, Snapshot
 from doit_cross.cmake.codemodel import require_codemodel
+from doit_cross.cmake.nested_builds import NestedRun, changed_keys, spared
 from doit_cross.cmake.rule_cleaner import RuleCleaner
 from doit_cross.cmake.rules import Rule
 from doit_cross.observe.inputs import (
@@ -25,6 +26,7 @@ from doit_cross.observe.watcher import Watcher
 from doit_cross.state.digests import ABSENT
 from doit_cross.system.files import changed_since, display_path
 
+UNFINISHED = "it did not finish"
 _SEARCH_PATH = VARIABLE + "PATH"
 _NETWORK_SETTINGS = re.compile(
     rf"[{PATH_KINDS}]/etc/(hosts|(resolv|host|nsswitch|gai)\.conf|(ssl|pki)(/.*)?)"
@@ -48,13 +50,20 @@ class BuildRecorder:
         """The inputs of the jobs that match no rule, as a compile that failed does."""
         self._cloners: dict[str, str] = {}
         """For each clone that was made or fetched into, the rule that did it."""
+        self._wrongly_spared: set[str] = set()
+        """The rules whose nested builds did not make all again that we had removed."""
+        self._has_passed = self._writes_outside = False
         self.needs_another_pass = False
+
+    @property
+    def may_pass_now(self) -> bool:
+        return bool(self._wrongly_spared)
 
     def record(
         self, before: Snapshot, changed_outputs: set[str], began: int, built: Collection[str], *, has_passed: bool
     ) -> Snapshot:
         """Record each rule that ran, and return the new snapshot. `built` are the targets that were built whole."""
-        graph = self._graph
+        graph, self._has_passed = self._graph, has_passed
         if self._watcher.problem:
             strays = self._record_unwatched(before, changed_outputs, began, built)
         else:
@@ -63,7 +72,9 @@ class BuildRecorder:
         if has_passed:
             graph.forced -= self.ran
         else:  # what a failed command left must not help it to pass next time
-            self._uncached |= {name: "it did not finish" for name in without_output if graph.runs[name].byproducts}
+            self._uncached = {
+                name: UNFINISHED for name in without_output if graph.runs[name].byproducts
+            } | self._uncached
         # A rule may only touch its output, as ExternalProject does with its stamps, and no log shows that.
         self._reader.touched.update(path for name in self.ran for path in graph.rules[name].outputs)
         inputs = self._input_states(before, began)
@@ -85,6 +96,7 @@ class BuildRecorder:
             failed_inputs={} if has_passed else self._reader.states(self._without_rule, began),
             branches=self._branches(before.branches),
             is_unwatched=bool(self._watcher.problem),
+            writes_outside=bool(before.writes_outside or self._writes_outside or self._watcher.incomplete),
         )
 
     def _branches(self, before: list[Branch]) -> list[Branch]:
@@ -168,16 +180,22 @@ class BuildRecorder:
         keys.discard(_SEARCH_PATH)  # the programs that were found on it count instead
         if job.used_network:  # a download is not repeated on another network
             keys = {key for key in keys if not _NETWORK_SETTINGS.fullmatch(key)}
-        if (old := self._old_runs.get(rule.name)) and old.byproducts:
-            # It may have skipped work that was already done, and so have read and written less.
+        if (old := self._graph.runs.get(rule.name)) and old.byproducts:
+            # It may have skipped work that was done before, even in this pass, and so have read and written less.
             left = {path for path in old.byproducts if os.path.lexists(path)}
-            if any(not os.path.isdir(path) for path in left - job.written - job.read):
+            has_leftovers = old.nested or any(not os.path.isdir(path) for path in left - job.written - job.read)
+            if has_leftovers and rule.name in self._old_runs:
                 self._with_leftovers.add(rule.name)
             keys, byproducts = keys | self._graph.inputs([old]), byproducts | left
         own = (display_path(path, root) for path in (*rule.outputs, *byproducts))
         keys.difference_update(kind + name for name in own for kind in (CONTENT, EXISTENCE, LISTING))
         run = LastRun(matcher.pack(keys), tuple(sorted(byproducts.difference(rule.outputs))), tuple(sorted(updated)))
         run.is_remote = job.used_network and not rule.is_custom
+        if not rule.is_compile and not self._writes_outside:
+            outside = (path for path in job.written if not inventory.is_in_own_folder(path))
+            self._writes_outside = bool(job.unwatched) or any(map(os.path.isfile, outside))
+        if rule.is_custom:
+            run.nested = self._nested_build(rule, job, set(run.byproducts), matcher)
         self._graph.runs[rule.name] = run
         self.ran.add(rule.name)
         for clone in clones_in(job.written):
@@ -187,6 +205,19 @@ class BuildRecorder:
             self._uncached[rule.name] = job.unwatched
         elif rule.is_custom and job.connected and job.ran_sccache:
             self._uncached[rule.name] = "sccache's server compiles for it, and cannot be watched"
+
+    def _nested_build(self, rule: Rule, job: ObservedJob, made: set[str], matcher: JobMatcher) -> NestedBuild | None:
+        old = self._graph.runs.get(rule.name)
+        awaited = old.nested.awaited if old and old.nested else ()
+        is_whole = all(map(os.path.lexists, awaited))
+        has_finished = self._has_passed or all(map(os.path.lexists, rule.outputs)) or bool(awaited and is_whole)
+        run = NestedRun(job, self._reader.parts(job), made, self._states.root)
+        nested = run.recorded(old, self._graph, matcher, has_finished=has_finished)
+        if not is_whole and (has_finished or not run.failed_by_itself):
+            self._wrongly_spared.add(rule.name)
+        if nested and is_whole:
+            nested.awaited = ()
+        return nested
 
     def _record_unseen(self, changed_outputs: set[str], before: Snapshot) -> set[str]:
         """Record the rules whose outputs changed though no log shows it, and return those outputs."""
@@ -224,9 +255,17 @@ class BuildRecorder:
                 os.path.lexists(path) or path not in outputs for path in paths
             )
         unclean = {name for name in self._with_leftovers if graph.inputs([self._old_runs[name]]) & by_build}
+        unclean |= self._wrongly_spared
         self.needs_another_pass |= bool(unclean)
         if stale or unclean:
-            self._cleaner.remove(stale | unclean, all_readers=True)
+            moved, edits = changed_keys(before.inputs, states, by_build)
+            unseen = {name for name, why in self._uncached.items() if why != UNFINISHED}
+            names = (stale | unclean) - self._wrongly_spared - unseen - graph.readers(moved)
+            parts = {name: spared(graph, name, edits, self._states.root, self._reader.touched) for name in names}
+            staying = {name: nested for name, nested in parts.items() if nested}
+            self._cleaner.remove(stale | unclean, staying, all_readers=True)
+        for name in self._wrongly_spared:
+            self._uncached.pop(name, None)
         return states
 
     def _changed_by_build(self, keys: set[str]) -> set[str]:

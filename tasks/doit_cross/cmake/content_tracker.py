@@ -15,10 +15,11 @@ from typing import Literal, NamedTuple
 
 from doit_cross.cmake.branches import Servers
 from doit_cross.cmake.build_graph import BuildGraph, JobMatcher, Snapshot
-from doit_cross.cmake.build_recorder import BuildRecorder
+from doit_cross.cmake.build_recorder import UNFINISHED, BuildRecorder
 from doit_cross.cmake.build_tools import build_tool
 from doit_cross.cmake.codemodel import GENERATED, require_codemodel
 from doit_cross.cmake.inventory import Inventory, is_hidden_from_listings
+from doit_cross.cmake.nested_builds import changed_keys, spared
 from doit_cross.cmake.rule_cleaner import RuleCleaner
 from doit_cross.cmake.source_outputs import SourceOutputs
 from doit_cross.cmake.unwatched import Repeats
@@ -37,6 +38,7 @@ from doit_cross.system.files import display_path, resolve
 from doit_cross.system.version_control import committed
 
 _SNAPSHOTS, _GRAPHS = "snapshots", "graphs"
+INSTALL_ALWAYS = {"CMAKE_INSTALL_ALWAYS": "1"}
 
 
 def forget_build(store: Store, variant_name: str) -> None:
@@ -101,6 +103,8 @@ class ContentTracker:
         self._inventory = Inventory(session, build)
         self.sources = SourceOutputs(session, build)
         self.snapshot = load_snapshot(session.store, build.name)
+        self.may_pass_now = False
+        """Whether the last pass may have failed only because a nested build's objects stayed. They are gone now."""
 
     @functools.cached_property
     def graph(self) -> BuildGraph:
@@ -124,15 +128,18 @@ class ContentTracker:
         damaged = sorted(path for path in now if now[path] != snapshot.outputs[path])
         reasons = differences(*({display_path(p, root): side[p] for p in damaged} for side in (snapshot.outputs, now)))
         reasons = self._states.changes(inputs) + reasons
-        reasons += ["the build rules changed"] if self._rules_digest() != snapshot.rules else []
+        reasons += ["the build rules changed"] if self.has_new_rules() else []
         if is_first_pass:
             reasons += (f"{display_path(name, root)} is not cached: {why}" for name, why in snapshot.uncached.items())
             reasons = reasons or self._session.service(Servers).changes(self._build, snapshot.branches)
         return list(dict.fromkeys(reasons))
 
+    def has_new_rules(self) -> bool:
+        return self._rules_digest() != self.snapshot.rules
+
     def writes_sources(self) -> bool:
         """Return whether the build was seen to write in the source tree, or has a new rule that says it will."""
-        is_new = self._rules_digest() != self.snapshot.rules
+        is_new = self.has_new_rules()
         declared = [path for rule in self._tool.rules(self._build.folder) for path in rule.outputs] if is_new else []
         return bool(self.sources.of(self.snapshot) or self.sources.among(declared))
 
@@ -152,6 +159,10 @@ class ContentTracker:
                 cleaner = self._clean_stale_rules(is_first, repeats)
             generators = self._generators(cleaner) if has_changes or not is_first else set()
             env = self._tool.prepare(self._build.folder, self.snapshot.forced)
+            if self.snapshot.writes_outside is not False:
+                # CMake misses a file that is made twice within a second, and only in our own folder can we remove its
+                # installed copy. The price is a new mtime for each installed header.
+                env |= INSTALL_ALWAYS
             with (
                 self._inventory.guarded(self.snapshot.guarded),
                 self._watcher.watching(self._states.env, jobs_below=self._tool.JOBS_BELOW, main_job=False) as watching,
@@ -197,7 +208,8 @@ class ContentTracker:
 
     def _generators(self, cleaner: RuleCleaner | None) -> set[str]:
         """Return the targets to build first. A project may lack the dependency on them, and have passed by luck."""
-        names = self.graph.suppliers.intersection(self.graph.rules) - self.graph.runs.keys()
+        done = {name for name, run in self.graph.runs.items() if not (run.nested and run.nested.awaited)}
+        names = self.graph.suppliers.intersection(self.graph.rules) - done
         if cleaner:
             names |= cleaner.generators
         return {target for name in names for target in self.graph.rules[name].targets}
@@ -227,7 +239,8 @@ class ContentTracker:
     def _clean_stale_rules(self, is_first_pass: bool, repeats: Repeats | None) -> RuleCleaner:
         cleaner = RuleCleaner(self._session, self._build, self.graph, self._inventory)
         graph, snapshot, was_killed = self.graph, self.snapshot, self._watcher.folder.exists()
-        stale = set(snapshot.uncached) if is_first_pass and not repeats else set()
+        uncached = snapshot.uncached if is_first_pass and not repeats else {}
+        stale = {name for name, why in uncached.items() if why != UNFINISHED}
         orphans = set(snapshot.strays) if is_first_pass else set()
         starts_over = self._can_be_watched_now()
         if starts_over:
@@ -247,13 +260,18 @@ class ContentTracker:
         stale.update(branch.rule for branch in given_up)
         producers = graph.producers()
         inputs, outputs = self._states.of(snapshot.inputs), self._session.digests.of_all(producers)
-        stale |= graph.readers({key for key, state in inputs.items() if state != snapshot.inputs[key]})
+        moved, edits = changed_keys(snapshot.inputs, inputs, [k for k in inputs if inputs[k] != snapshot.inputs[k]])
+        stale |= graph.readers(moved)
         edited = set(self._inventory.sources.edited(snapshot.guarded))
         edited -= committed(edited)
         differing = {path for path in outputs if outputs[path] != snapshot.outputs.get(path, ABSENT)}
         declared = self._declared_leftovers()
         stale.update(name for path in (differing - edited) | declared for name in producers.get(path, ()))
-        left = cleaner.remove(stale, (orphans | declared) - producers.keys())
+        # Without an edit, a rule that failed gets a clean start.
+        affected = graph.readers(edits) | uncached.keys()
+        parts = {name: spared(graph, name, edits, str(self._build.root)) for name in affected - stale if edits}
+        staying = {name: nested for name, nested in parts.items() if nested}
+        left = cleaner.remove(stale | affected, staying, (orphans | declared) - producers.keys())
         cleaner.repeat(repeats.names & graph.runs.keys() if repeats else ())
         report_left_files(self._session, left, "the build no longer makes it")
         report_left_files(self._session, dict.fromkeys(edited & differing, "edited"), "a clean build may overwrite it")
@@ -266,6 +284,7 @@ class ContentTracker:
             uncached=snapshot.uncached,
             never_settles=snapshot.never_settles,
             is_unwatched=snapshot.is_unwatched,
+            writes_outside=snapshot.writes_outside or (snapshot.writes_outside if rules == snapshot.rules else None),
             strays=[] if is_first_pass else snapshot.strays,
             branches=[branch for branch in snapshot.branches if branch not in given_up],
         )
@@ -305,6 +324,7 @@ class ContentTracker:
         built = require_codemodel(store, name).built_by(whole) if self._watcher.problem else set()
         after = recorder.record(before, changed, ended.began, built, has_passed=ended.ending != "failed")
         result = PassResult(bool(changed or recorder.ran.difference(after.always_run)), recorder.needs_another_pass)
+        self.may_pass_now = recorder.may_pass_now
         del recorder, changed, has_run  # storing a large graph is the peak of memory
         after.never_settles = bool(after.always_run) and (before.never_settles if has_cause else result.did_work)
         after.needs_whole_build = before.needs_whole_build or (ended.tried_alone and ended.ending != "enough")

@@ -2,11 +2,14 @@
 
 import functools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 
-from doit_cross.cmake.build_graph import BuildGraph
+from msgspec.structs import replace
+
+from doit_cross.cmake.build_graph import BuildGraph, NestedBuild
 from doit_cross.cmake.configured import load_configure_record
 from doit_cross.cmake.inventory import Inventory
+from doit_cross.cmake.nested_builds import spared_files
 from doit_cross.cmake.unwatched import is_external_step
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import CONTENT
@@ -33,22 +36,37 @@ class RuleCleaner:
         self.updated_before = {name: run.updated for name, run in graph.runs.items() if run.updated}
         self._old_binaries = graph.binaries()
 
-    def remove(self, stale: set[str], orphans: Collection[str] = (), *, all_readers: bool = False) -> dict[str, Claim]:
+    def remove(
+        self,
+        stale: set[str],
+        spared: Mapping[str, NestedBuild],
+        orphans: Collection[str] = (),
+        *,
+        all_readers: bool = False,
+    ) -> dict[str, Claim]:
         """Remove the products of stale rules, and the `orphans`, which no rule makes. Return the orphans that stay.
 
         A compile or link that reads a removed output is stale too, and with `all_readers` so is a custom command.
+        `spared` has the parts of stale rules' nested builds that stay.
         """
         graph = self.graph
-        stale = self._with_dependents(stale & graph.rules.keys(), all_readers)
+        kept = {path for name, nested in spared.items() for path in spared_files(graph, name, nested)}
+        stale = self._with_dependents(stale & graph.rules.keys(), kept, all_readers)
         graph.suppliers = (graph.suppliers & graph.rules.keys()).union(filter(self._supplies_compiles, stale))
         outputs = {path for name in stale for path in graph.rules[name].outputs}
-        others = {*orphans, *(path for name in stale for path in graph.products(name))}
+        others = {*orphans, *(path for name in stale for path in graph.products(name))} - kept
         to_remove = set(filter(os.path.lexists, outputs.union(p for p in others if not self.configured.owns(p))))
         left = self.inventory.remove(to_remove, self._old_binaries | graph.binaries())
         self.removed |= to_remove - left.keys()
+        self._age_objects(stale, left)
         for name in stale:
-            rule = graph.rules[name]
-            has_run = graph.runs.pop(name, None) is not None
+            rule, has_run = graph.rules[name], name in graph.runs
+            if nested := spared.get(name):
+                run = graph.runs[name]
+                awaited = {*nested.awaited, *(path for path in run.byproducts if not os.path.lexists(path))}
+                graph.runs[name] = replace(run, nested=replace(nested, awaited=tuple(sorted(awaited))))
+            else:
+                graph.runs.pop(name, None)
             self.started_over.update([name] if has_run else [])
             # A checked-in output of a rule that we never saw run is left to the build tool.
             is_checked_in = rule.is_custom and not has_run and self._may_be_checked_in(rule.outputs[0])
@@ -79,6 +97,13 @@ class RuleCleaner:
                 found[path] = sorted(set[str]().union(*owners))
         return {path: targets for path, targets in found.items() if not self.configured.owns(path)}
 
+    def _age_objects(self, stale: Iterable[str], left: Mapping[str, Claim]) -> None:
+        """Have a nested build compile the objects again that lie among the sources, where we may not remove them."""
+        builds = (run.nested for name in stale if (run := self.graph.runs.get(name)) and run.nested)
+        for path in (path for nested in builds for each in nested.compiles for path in each.products):
+            if left.get(path) == "undeclared":
+                os.utime(path, (1, 1))
+
     def _may_be_checked_in(self, path: str) -> bool:
         return self.inventory.is_among_sources(path) and path not in self._written_by_any_variant
 
@@ -92,13 +117,14 @@ class RuleCleaner:
         readers = graph.readers({CONTENT + display_path(path, self.build.root) for path in byproducts})
         return any(not graph.rules[each].is_custom for each in readers)
 
-    def _with_dependents(self, waiting: set[str], all_readers: bool) -> set[str]:
+    def _with_dependents(self, waiting: set[str], kept: set[str], all_readers: bool) -> set[str]:
         """Add the rules that are sure to run after these. Their byproducts must be gone before they do."""
         graph, stale = self.graph, set[str]()
         producers = graph.producers() if waiting else {}
         while waiting:
             stale |= waiting
-            products = {path for name in waiting for path in graph.products(name) if not os.path.isdir(path)}
+            products = {path for name in waiting for path in graph.products(name)} - kept
+            products = {path for path in products if not os.path.isdir(path)}
             outputs = products if all_readers else {path for name in waiting for path in graph.rules[name].outputs}
             if not all_readers:
                 self.generators.update(name for name in waiting if self._source_outputs & {*graph.products(name)})

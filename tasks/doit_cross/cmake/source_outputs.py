@@ -20,6 +20,7 @@ from doit_cross.system.files import display_path, remove, resolve
 from doit_cross.system.locks import locked
 
 _LOCK = "generated-sources.lock"
+_GATE, _CONFIGURING, _FIRST_BUILDS = "phases.lock", "configuring.lock", "first-builds.lock"
 _SEEN = ("facts", "configuring-writes-sources")
 
 
@@ -28,7 +29,7 @@ def configure_with_lock(
 ) -> None:
     """Configure in parallel with other variants until one writes into the source tree, and one at a time after that."""
     if not is_alone and not session.store.read(*_SEEN, bool):
-        with locked(session.state / _LOCK, shared=True):
+        with _phase(session, _CONFIGURING, after=_FIRST_BUILDS), locked(session.state / _LOCK, shared=True):
             if not configure().sources:
                 return
             session.store.write(*_SEEN, True)
@@ -38,6 +39,23 @@ def configure_with_lock(
             _store(record.sources)
             record.outputs |= session.digests.of_all(record.sources.values())
             save_configure_record(session, build, record)
+
+
+def apart_from_configures(session: Session) -> contextlib.AbstractContextManager[None]:
+    """Keep other variants from configuring during a build that may turn out to write among the sources.
+
+    Until it is recorded, such a file cannot be told from an edit, and the configure would have to run again.
+    """
+    return _phase(session, _FIRST_BUILDS, after=_CONFIGURING)
+
+
+@contextlib.contextmanager
+def _phase(session: Session, name: str, *, after: str) -> Iterator[None]:
+    """Run the block beside others of its phase, once none of the other phase is left."""
+    with contextlib.ExitStack() as stack:
+        with locked(session.state / _GATE), locked(session.state / after):
+            stack.enter_context(locked(session.state / name, shared=True))
+        yield
 
 
 class SourceOutputs:

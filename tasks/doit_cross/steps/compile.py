@@ -12,10 +12,11 @@ from doit_cross.cmake.build_graph import Snapshot
 from doit_cross.cmake.build_tools import build_tool
 from doit_cross.cmake.codemodel import CodeModel, load_codemodel, require_codemodel
 from doit_cross.cmake.configured import accept_rewritten_outputs, load_configure_record
-from doit_cross.cmake.content_tracker import BuildCommands, ContentTracker, forget_build, load_snapshot
+from doit_cross.cmake.content_tracker import INSTALL_ALWAYS, BuildCommands, ContentTracker, forget_build, load_snapshot
 from doit_cross.cmake.diagnostics import with_absolute_path
 from doit_cross.cmake.folder import link_compile_commands
 from doit_cross.cmake.inventory import Inventory
+from doit_cross.cmake.source_outputs import apart_from_configures
 from doit_cross.config.resolved import Build, Suite
 from doit_cross.executor.discovery.tool_launcher import ToolLauncher
 from doit_cross.model.command import Command
@@ -124,7 +125,10 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         if self.variants == 1 or tracker.writes_sources():
             return False
         try:
-            with tracker.sources.in_place(tracker.snapshot, is_shared=True):
+            with (
+                apart_from_configures(context.session) if tracker.has_new_rules() else contextlib.nullcontext(),
+                tracker.sources.in_place(tracker.snapshot, is_shared=True),
+            ):
                 self._build(context, codemodel, tracker, is_shared=True)
         except Failed:
             if not tracker.writes_sources():  # otherwise another variant's file may be why it failed
@@ -191,8 +195,10 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
         try:
             with self._showing_progress(context, codemodel, "" if may_stay_fresh else reason) as on_line:
                 result = tracker.run_pass(commands, has_changes=bool(changes), is_first=is_first, is_shared=is_shared)
-        except CrossError:
+        except CrossError as error:
             context.start(reason)
+            if isinstance(error, Failed) and is_first and tracker.may_pass_now:
+                return False
             raise
         if result.did_work or (expected and tracker.snapshot.always_run):
             context.start(reason)
@@ -246,8 +252,9 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
             "NINJA_STATUS": "[%f/%t] ",  # these two keep the output in the form that we read
             "CLICOLOR_FORCE": "0",
             "MAKEFLAGS": "",  # it would bypass the job limit
-            "CMAKE_INSTALL_ALWAYS": "1",  # or a file made twice within a second is not installed again
         }
+        if any(os.path.basename(name) in ("install", "strip", "local", "package") for name in targets):
+            env |= INSTALL_ALWAYS
         return Command(("cmake", "--build", folder, f"-j{jobs}", "--target", *targets), env=env)
 
     @contextlib.contextmanager
