@@ -8,7 +8,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchmarks import edit_loop, growth, limits, real_projects, sharing, short_tests
+from benchmarks import build_edits, edit_loop, growth, limits, real_projects, sharing, short_tests
 from benchmarks.bench import Bench
 from support.devices import AdbServer
 
@@ -20,6 +20,8 @@ PARTS = {
     "protection": short_tests.branch_protection,
     "library": short_tests.library_edit,
     "cold": short_tests.cold_build,
+    "checks": build_edits.checks,
+    "external": build_edits.external,
     "files": limits.small_files,
     "growth": growth.tenfold,
     "memory": limits.memory,
