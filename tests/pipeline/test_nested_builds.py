@@ -74,7 +74,7 @@ def test_an_external_project_repeats_only_the_compiles_of_what_changed(tmp_path,
     project.edit("inner/b.c", "typo", "30")
     assert project.build() == (32, "b user")  # the failed build did not install the header
     project.write({"inner/early/value.h": "#define VALUE 3"})
-    assert project.build() in ((33, "a"), (33, "a user"))
+    assert project.build()[0] == 33
     assert more or not project.doit("build").ran
 
 

@@ -8,7 +8,7 @@ from doit_cross.cmake import unwatched
 from doit_cross.cmake.branches import Branch, clones_in, followed_in
 from doit_cross.cmake.build_graph import JobMatcher, LastRun, NestedBuild, Snapshot
 from doit_cross.cmake.codemodel import require_codemodel
-from doit_cross.cmake.nested_builds import NestedRun, changed_keys, spared
+from doit_cross.cmake.nested_builds import NestedRun, changed_keys, spared, was_unaffected
 from doit_cross.cmake.rule_cleaner import RuleCleaner
 from doit_cross.cmake.rules import Rule
 from doit_cross.observe.inputs import (
@@ -254,8 +254,7 @@ class BuildRecorder:
             self.needs_another_pass |= not paths <= outputs.intersection(graph.rules[name].inputs) and any(
                 os.path.lexists(path) or path not in outputs for path in paths
             )
-        unclean = {name for name in self._with_leftovers if graph.inputs([self._old_runs[name]]) & by_build}
-        unclean |= self._wrongly_spared
+        unclean = {name for name in self._with_leftovers if self._was_misled(name, by_build)} | self._wrongly_spared
         self.needs_another_pass |= bool(unclean)
         if stale or unclean:
             moved, edits = changed_keys(before.inputs, states, by_build)
@@ -267,6 +266,14 @@ class BuildRecorder:
         for name in self._wrongly_spared:
             self._uncached.pop(name, None)
         return states
+
+    def _was_misled(self, name: str, changed: set[str]) -> bool:
+        """Return whether a rule found files of its last run that these inputs may have gone into."""
+        old = self._old_runs[name]
+        changed = changed & self._graph.inputs([old])
+        if changed and old.nested and old.nested.awaited:  # it found only objects
+            return not was_unaffected(self._graph, name, changed, self._reader.touched)
+        return bool(changed)
 
     def _changed_by_build(self, keys: set[str]) -> set[str]:
         """Return the inputs that the build or our own removals changed."""

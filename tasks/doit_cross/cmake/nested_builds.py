@@ -110,6 +110,14 @@ def spared(
     return None
 
 
+def was_unaffected(graph: BuildGraph, name: str, changed: set[str], remade: Collection[str]) -> bool:
+    """Return whether the objects that were spared for a rule's last run have nothing to do with these inputs of its."""
+    nested, reads_changed = graph.runs[name].nested, graph.has_any(changed)
+    if not nested or not changed <= graph.unpacked([nested.local]):
+        return False
+    return not any(reads_changed(each.inputs) for each in nested.compiles if each.products[0] not in remade)
+
+
 def spared_files(graph: BuildGraph, name: str, nested: NestedBuild) -> set[str]:
     """Return the objects that stay, and the tool's records of them. An install step may have written those last."""
     folders = "\0".join({f"{os.path.dirname(path)}/" for path in graph.products(name)})
