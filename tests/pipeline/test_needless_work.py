@@ -147,3 +147,37 @@ def test_a_misspelt_target_is_suggested_and_then_built_for_being_new(tmp_path):
     assert "did you mean two?" in project.doit("build_single", "--test_name=twoo", code=3).output
     step = project.doit("build_single", "--test_name=base").steps["ninja:host"]
     assert step["reason"] == "the target base has not been built"
+
+
+def test_a_hard_link_that_an_outside_file_gains_in_mid_build_is_no_edit(tmp_path):
+    """The rule waits until another process has acted."""
+    need("cmake", "ninja")
+    outside, asked, done = tmp_path / "outside", tmp_path / "asked", tmp_path / "done"
+    command = f"cat {outside} ${{CMAKE_SOURCE_DIR}}/own >out; echo >{asked}; cat {done}"
+    lists = f"""cmake_minimum_required(VERSION 3.20)
+        project(waits NONE)
+        add_custom_command(OUTPUT out COMMAND sh -c "{command}" VERBATIM)
+        add_custom_target(it ALL DEPENDS out)
+    """
+    project = Checkout(tmp_path / "project", {"CMakeLists.txt": lists, "doit-cross.toml": 'default.arm_os = "host"'})
+    outside.write_text("1")
+    os.mkfifo(asked)
+    os.mkfifo(done)
+
+    def is_fresh_after(act):
+        project.write({"own": os.urandom(8).hex()})
+        with project.start("build") as run:
+            asked.read_text()
+            act()
+            done.write_text("")
+            assert "result   ok" in run.communicate()[0]
+        return "Nothing would rerun" in project.doit("why", "build", with_summary=False).output
+
+    def edit_under_old_mtime():
+        before = outside.stat()
+        outside.write_text("2")
+        os.utime(outside, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    is_fresh_after(lambda: None)
+    assert is_fresh_after(lambda: os.link(outside, tmp_path / "link"))
+    assert not is_fresh_after(edit_under_old_mtime)

@@ -206,7 +206,10 @@ class LogReader:
             return any(changed_since(each, began_ns) and self._is_others_file(each) for each in entries)
         if key in (self._found if state == ABSENT else self._missing):
             return not self._is_touched(path) and key not in (self._missing if state == ABSENT else self._found)
-        return key[0] == CONTENT and changed_since(path, began_ns) and self._is_others_file(path)
+        if key[0] != CONTENT or not changed_since(path, began_ns) or not self._is_others_file(path):
+            return False
+        # A source may have been edited and restored, mtime and all.
+        return self.names.is_in_project(path) or not self._states.session.digests.was_only_linked(path, began_ns)
 
     def _is_others_file(self, path: str) -> bool:
         return os.path.isfile(path) and not self._is_touched(path) and not self.names.is_in_build_folder(path)

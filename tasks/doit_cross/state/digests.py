@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from doit_cross.state.store import Store
-from doit_cross.system.files import StrPath, is_within, walk
+from doit_cross.system.files import StrPath, changed_since, is_within, walk
 from doit_cross.system.processes import core_count
 from doit_cross.system.trimming import files_below, trim
 from doit_cross.system.user_cache import user_cache_folder
@@ -43,6 +43,8 @@ class Digests:
         self._store = store
         self._known = store.read("digests", "files", dict[str, tuple[StatKey, str]]) or {}
         self._changed = False
+        self._same_since: dict[str, tuple[int, int]] = {}
+        """For a file of which only the ctime has changed: the new ctime, and the old one."""
 
     def of(self, path: StrPath) -> str:
         return self.of_all([os.fspath(path)]).popitem()[1]
@@ -84,6 +86,14 @@ class Digests:
         known = self._known.get(path)
         return known[1] if known and known[0] == stat_key(status) else None
 
+    def was_only_linked(self, path: str, moment_ns: int) -> bool:
+        """Return whether a file that was just hashed has the inode, mtime and content that it had before a moment.
+
+        A new hard link changes the ctime of a file, and package managers make many.
+        """
+        new, old = self._same_since.get(path, (0, moment_ns))
+        return old < moment_ns and not changed_since(path, new + 1)
+
     @contextlib.contextmanager
     def keeping_mtimes(self, paths: Iterable[StrPath]) -> Iterator[None]:
         """Restore the mtime of each file that the block rewrites with the same bytes, so that nothing recompiles."""
@@ -111,6 +121,7 @@ class Digests:
         shared = Store(user_cache_folder(), lambda _: None, read_only=self._store.read_only)
         with contextlib.suppress(OSError):
             if (known := shared.read("digests", path, tuple[StatKey, str])) and known[0] == stat_key(os.stat(path)):
+                self._compare(path, *known)
                 self._known[path], self._changed = known, True
                 return known[1]
         digest = self._hash(path)
@@ -132,12 +143,19 @@ class Digests:
             return SPECIAL
         if status.st_mode & stat.S_IXUSR:
             digest += EXECUTABLE_MARK
+        self._compare(path, stat_key(status), digest)
         # A second write within one tick of the file system's clock would leave the same stat.
         tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
         if status.st_ctime_ns < began - tick:
             self._known[path] = stat_key(status), digest
             self._changed = True
         return digest
+
+    def _compare(self, path: str, key: StatKey, digest: str) -> None:
+        """Note if a file differs from its cached entry in nothing but the ctime."""
+        if (known := self._known.get(path)) and (known[0][:3], known[1]) == (key[:3], digest):
+            new, old = self._same_since.get(path, (0, 0))
+            self._same_since[path] = key[3], old if new == known[0][3] else known[0][3]
 
     def save(self) -> None:
         if self._changed:
