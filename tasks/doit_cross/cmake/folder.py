@@ -41,7 +41,8 @@ def write_marker(folder: Path, marker: BuildDirMarker) -> None:
 
 def was_made_by_us(folder: StrPath) -> bool:
     """Return whether we created a build folder. This reads our `.gitignore`, so it works if the marker is damaged."""
-    return read_or_empty(Path(folder, ".gitignore")) == _IGNORE_ALL
+    path = f"{folder}/.gitignore"
+    return os.access(path, os.F_OK) and read_or_empty(path) == _IGNORE_ALL  # listings ask this of every entry
 
 
 def is_generated_folder(path: StrPath) -> bool:

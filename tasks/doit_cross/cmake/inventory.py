@@ -34,6 +34,7 @@ class Inventory:
 
     def __init__(self, session: Session, build: Build) -> None:
         self._session, self._build, self._folder = session, build, str(build.folder)
+        self._prefix = f"{self._folder.rstrip('/')}/"
         self._store = Store(build.folder / STATE_FOLDER, session.console.note, read_only=session.read_only)
         self._inside = MadeFiles(session, self._store, "build-folder")
         self.sources = MadeFiles(session, session.store, "sources")
@@ -44,7 +45,7 @@ class Inventory:
 
     def is_inside(self, path: str) -> bool:
         """Return whether a path is in the build folder."""
-        return is_within(path, self._folder)
+        return path.startswith(self._prefix) or path == self._folder
 
     def is_in_own_folder(self, path: str) -> bool:
         """Return whether a path is in the build folder, and we created that folder."""
@@ -67,7 +68,8 @@ class Inventory:
     def made_below(self, tops: Collection[str]) -> set[str]:
         """Return the recorded files at or below these paths of the build folder."""
         known = (self._inside if self.is_ours else self.sources).digests() if tops else {}
-        return {path for path in known if known[path] != NOT_MADE and any(is_within(path, top) for top in tops)}
+        below = tuple(f"{top}/" for top in tops)
+        return {path for path in known if known[path] != NOT_MADE and f"{path}/".startswith(below)}
 
     def add(self, created: Collection[str], updated: Collection[str] = ()) -> None:
         """Record what a command wrote. What lies outside the project, such as a temporary file, is left out."""
@@ -180,4 +182,4 @@ class Inventory:
 
 def is_hidden_from_listings(path: str) -> bool:
     """Return whether a path is another build's folder, whose appearance must not make a glob stale."""
-    return os.path.isdir(path) and is_generated_folder(path)
+    return is_generated_folder(path) and os.path.isdir(path)

@@ -27,24 +27,25 @@ def uncommitted_files(session: Session, builds: Sequence[Build], packed: Collect
     What git ignores, what we fetched, and what the build itself generated does not count.
     """
     root, used, probed = session.root, set(packed), set[str]()
+    fetched = [resolve(root, each.dest) for build in builds for each in build.settings.fetch.values()]
+    tops = {_work_tree(folder) for folder in (root, *(build.source for build in builds))}
+    own = (top for top in tops if top and not any(is_within(top, dest) for dest in fetched))
+    if not (changes := [change for top in own for change in _changes(top)]):
+        return []
     for build in builds:
         configured = load_configure_record(session, build).inputs
         probed.update(key[1:] for key in configured if key[0] == EXISTENCE)
         keys = (*configured, *load_snapshot(session.store, build.name).inputs)
         is_bookkeeping = Inventory(session, build).is_bookkeeping  # git sees the objects of an in-source build
         used.update(key[1:] for key in keys if key[0] == CONTENT and not is_bookkeeping(os.path.join(root, key[1:])))
-    fetched = [resolve(root, each.dest) for build in builds for each in build.settings.fetch.values()]
     made, found = made_by_any_step(session), set()
-    for top in {_work_tree(folder) for folder in (root, *(build.source for build in builds))}:
-        if top is None or any(is_within(top, dest) for dest in fetched):
+    for is_tracked, path in changes:
+        name = display_path(path, root)
+        if is_tracked and name in probed and _was_moved_aside(path):
             continue
-        for is_tracked, path in _changes(top):
-            name = display_path(path, root)
-            if is_tracked and name in probed and _was_moved_aside(path):
-                continue
-            is_used = is_tracked or (name in used and not any(is_within(path, dest) for dest in fetched))
-            if is_used and session.digests.of(path) not in made.get(path, ()):
-                found.add(os.path.relpath(path, root))
+        is_used = is_tracked or (name in used and not any(is_within(path, dest) for dest in fetched))
+        if is_used and session.digests.of(path) not in made.get(path, ()):
+            found.add(os.path.relpath(path, root))
     return sorted(found)
 
 

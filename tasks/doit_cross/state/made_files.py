@@ -19,6 +19,13 @@ _Entry = tuple[str, bool]
 """A file's digest, and whether a command updates the file in place, so that it may hold the user's work."""
 
 
+class _Tables(dict[Path, tuple[bytes | None, Mapping[str, _Entry]]]):
+    """A session service with the tables that were read, each with its record's checksum."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+
+
 class MadeFiles:
     """A stored table from absolute path to the digest that the file had when it was made.
 
@@ -51,7 +58,7 @@ class MadeFiles:
             return
         with self._locked():
             old = self._read()
-            new = old | {path: (digest, path in updated) for path, digest in now.items()}
+            new = dict(old) | {path: (digest, path in updated) for path, digest in now.items()}
             for path in now.keys() & set(updated):
                 if path in old and old[path][0] == now[path]:
                     new[path] = old[path]  # it read the file only to compare, and wrote the same as before
@@ -65,7 +72,7 @@ class MadeFiles:
         with self._locked():
             old = self._read() if paths else {}
             if adopted := {path: (old[path][0], False) for path in old.keys() & paths if old[path][1]}:
-                self._write(old | adopted)
+                self._write({**old, **adopted})
 
     def add_planned(self, digests: Mapping[str, str]) -> None:
         """Record files that are about to be written, with the digests that they will have."""
@@ -116,7 +123,7 @@ class MadeFiles:
         def snapshot() -> dict[str, str]:
             return ownership.snapshot(session, (path for path in outputs() if not is_within(path, session.state)))
 
-        files, before = self._read(), snapshot()
+        files, before = dict(self._read()), snapshot()
         with ownership.protecting(session, _expected(files, before)):
             try:
                 yield
@@ -144,9 +151,16 @@ class MadeFiles:
     def _write(self, files: Mapping[str, _Entry]) -> None:
         self._store.write(_KIND, self._key, {display_path(path, self._base): files[path] for path in files})
 
-    def _read(self) -> dict[str, _Entry]:
-        stored = self._store.read(_KIND, self._key, dict[str, _Entry]) or {}
-        return {os.path.join(self._base, name): entry for name, entry in stored.items()}
+    def _read(self) -> Mapping[str, _Entry]:
+        """Return the table. It may have 20,000 entries and be asked for a dozen times, so it is decoded once."""
+        tables, place = self._session.service(_Tables), self._store.path(_KIND, self._key)
+        checksum, files = tables.get(place, (None, {}))
+        if checksum != (now := self._store.checksum(_KIND, self._key)):
+            stored, base = self._store.read(_KIND, self._key, dict[str, _Entry]) or {}, self._base.rstrip("/")
+            files = {name if name[0] == "/" else f"{base}/{name}": entry for name, entry in stored.items()}
+            if now == self._store.checksum(_KIND, self._key):  # else another variant has just written it
+                tables[place] = now, files
+        return files
 
 
 def _expected(files: Mapping[str, _Entry], now: Mapping[str, str]) -> dict[str, str]:

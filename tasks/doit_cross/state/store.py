@@ -63,6 +63,14 @@ class Store:
         self.remove(kind, key)
         return None
 
+    def checksum(self, kind: str, key: str) -> bytes:
+        """Return a record's first line, which changes with its content, or nothing if there is no record."""
+        try:
+            with self.path(kind, key).open("rb", buffering=0) as file:
+                return file.read(_LONGEST_HEADER).partition(b"\n")[0]
+        except OSError:
+            return b""
+
     def keys(self, kind: str) -> list[str]:
         """Return the keys of a kind in order. This is only for keys that are plain file names."""
         return sorted(path.name for path in (self.folder / kind).glob("[!.]*"))
