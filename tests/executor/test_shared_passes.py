@@ -157,7 +157,8 @@ def test_a_path_that_climbs_out_of_the_checkout_ties_the_pass_to_its_place():
 def test_twins_share_a_pass_and_each_device_runs_once_on_every_model(tmp_path, start_phone):
     one, twin, other = start_phone(), start_phone(), start_phone(fingerprint="test/other/1")
     checkout = tiny(tmp_path / "project")
-    checkout.doit("test_arm", f"--device={one.spec}")
+    before_any_verdict = checkout.doit("test_arm", f"--device={one.spec}").output.partition("\npassed ")[0]
+    assert f"start    push:armlinux.armv8.gcc: {one.spec} lacks build/armlinux.armv8.gcc/" in before_any_verdict
     outcome = checkout.doit("test_arm", f"--device={twin.spec}")
     assert {(each["cached"], each["device"], each["source"]) for each in outcome.tests.values()} == {
         (True, twin.spec, one.spec)

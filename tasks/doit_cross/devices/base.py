@@ -200,6 +200,8 @@ class Meter(NamedTuple):
 
     It receives a negative number for bytes that are not sent after all, because of compression or an error.
     """
+    on_files: Callable[[Sequence[str]], None] = lambda paths: None
+    """Receives this host's paths of the files that are about to be sent."""
 
 
 class Sandbox(Protocol):

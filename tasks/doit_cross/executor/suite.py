@@ -63,7 +63,10 @@ class SuiteRun:
         """Tests that were started during the build. Their verdicts count only if nothing changed since."""
         self.bytes_sent = 0
         self.bytes_planned = 0
-        self.meter = Meter(self.count_bytes, self.plan_bytes)
+        self.files_sent: list[str] = []
+        self.on_sending: Callable[[], None] = lambda: None
+        """Called, from any thread, before files are sent."""
+        self.meter = Meter(self.count_bytes, self.plan_bytes, self._note_files)
         self.is_started = False
         self.groups: list[TestGroup] | None = None
         settings = suite.build.settings
@@ -299,6 +302,10 @@ class SuiteRun:
         if self.session.options.repeat > 1:
             return "--repeat"
         return "--rerun" if self.session.options.rerun else ""
+
+    def _note_files(self, paths: Sequence[str]) -> None:
+        self.files_sent += paths
+        self.on_sending()
 
     def _sound_early_jobs(self, cache: ResultCache, groups: Sequence[TestGroup]) -> dict[str, GroupJob]:
         """Return the early jobs whose inputs are unchanged now that the build has ended, by their tests' names."""

@@ -1,6 +1,7 @@
 """The `push` step, which stages files on the devices and starts the tests. `steps/run.py` waits for them."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
@@ -14,7 +15,7 @@ from doit_cross.state.signature import Signature, summarize
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.base import SelfCheckingStep
 from doit_cross.steps.test_targets import add_test_programs, known_tests, suite_runs
-from doit_cross.system.files import display_path
+from doit_cross.system.files import display_path, is_within
 from doit_cross.system.processes import check_cancelled
 
 if TYPE_CHECKING:
@@ -107,11 +108,28 @@ class PushStep(SelfCheckingStep, frozen=True, kw_only=True):
 
             def tick() -> None:
                 if count := run.take_bytes():
-                    context.start(f"files were missing on {', '.join(self.suite.devices)}")
+                    announce()
                     context.count("bytes_pushed", count)
                     if not bars:
                         bars.append(stack.enter_context(context.session.console.progress(self.name, "bytes")))
                     bars[0](int(context.result.figures["bytes_pushed"]), run.bytes_planned)
 
+            def announce() -> None:
+                if run.files_sent and context.result.status == "fresh":
+                    context.start(self._lacking(context, run))
+
+            announce()  # for what was sent during the build, whose tests' verdicts are about to be shown
+            run.on_sending = announce
+            stack.callback(setattr, run, "on_sending", lambda: None)
             stack.callback(tick)
             yield tick
+
+    def _lacking(self, context: StepContext, run: "SuiteRun") -> str:
+        from doit_cross.state.c_programs import programs_folder
+
+        ours = programs_folder()
+        names = [
+            display_path(path, context.root) for path in dict.fromkeys(run.files_sent) if not is_within(path, ours)
+        ]
+        named = summarize(sorted(names, key=os.path.isabs)) or "doit-cross's own files"
+        return f"{', '.join(self.suite.devices)} lacks {named}"

@@ -132,6 +132,5 @@ def _why_they_run(reasons: Iterable[Reason]) -> str:
     """Summarise the tests' reasons to run as one reason for the step."""
     of_many = {"new": "with no pass yet", "failed": "that failed last time"}
     counts = Counter(reasons).items()
-    return summarize(
-        [f"{counted(n, 'test')} {of_many[why.kind]}" if why.kind in of_many else str(why) for why, n in counts]
-    )
+    texts = (f"{counted(n, 'test')} {of_many[why.kind]}" if why.kind in of_many else str(why) for why, n in counts)
+    return summarize(list(dict.fromkeys(texts)))

@@ -59,6 +59,7 @@ class Uploader:
 
         If a patch gives the wrong content, send the whole file.
         """
+        meter.on_files([blob.origin for blob in blobs])
         with self._lock:
             stat_keys = self._transfer(connection, blobs, patches, meter)
             bases = file_requests.stat_keys_of(connection, {each.base for each in patches.values() if each.proof})
