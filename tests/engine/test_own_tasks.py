@@ -115,12 +115,14 @@ def test_a_task_runs_on_a_phone_after_the_tests_even_if_they_fail(built, phone):
     assert text(built, "second.txt") == "80"
     task, tests = run.steps[f"twice:{V8}"], run.steps[f"run:{V8}"]
     assert (task["status"], tests["status"]) == ("ran", "failed")
+    assert f"run:{V8}" in task["after"]
     assert task["started"] >= tests["started"] + tests["seconds"]
     assert run.steps["fails"]["error"] == f"tool exited with 3 on {phone.spec}"
 
 
 def test_each_failure_has_its_exit_code_and_stops_only_its_task(built):
-    run = built.doit("fails", "crashes", "nested", "twice", code=2)
+    run = built.doit("fails", "crashes", "nested", "twice", "--arm_abi=armv8", code=2)
+    assert run.steps["nested"]["repeat"] == "doit nested --arm_abi=armv8"
     assert [run.steps[name]["exit_code"] for name in ("fails", "crashes", f"twice:{V8}")] == [1, 1, 0]
     assert "giving up" in text(built, run.steps["fails"]["log"])
     assert run.steps["fails"]["repeat"] == "doit fails --arm_os=armlinux --arm_abi=armv8 --arm_lang=gcc --device=qemu"

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from doit_cross.engine import queries
 from doit_cross.engine.command_line import ParsedArgs
 from doit_cross.engine.finalize import Finalizer
-from doit_cross.engine.flags import flag_name
 from doit_cross.engine.on_device import device_actions
 from doit_cross.engine.reporter import Reporter, planned, report_step
 from doit_cross.engine.runners import make_runner
@@ -23,11 +22,6 @@ from doit_cross.model.errors import Unavailable, UsageError
 from doit_cross.model.results import ALL_SKIPPED, StepResult
 from doit_cross.plan.planner import Planner
 from doit_cross.state.session import Session
-
-_REPEATED_FLAGS = (
-    "preset", "define", "test_name", "tests", "label", "device", "arm_port", "adb_port_number", "offline", "repeat",
-    "program", "baseline", "wrapper",
-)  # fmt: skip
 
 
 class Execution:
@@ -49,19 +43,14 @@ class Execution:
     def run(self, parsed: ParsedArgs, params: Any, records: Dependency, users_reporter: Any) -> None:
         """Run the selected tasks, within the shortest time limit of their jobs."""
         graph, session = self._graph, self._session
-        turns = graph.turns()
-        for name, first in turns.items():
+        for name, first in graph.turns.items():
             graph.tasks[name].task_dep += first
         control = self._control(parsed, single=params["single"])
-        flags = [
-            flag_name(name) + (f"={value}" if value else "") for name, value in parsed.flags if name in _REPEATED_FLAGS
-        ]
-        flags += ["--", *parsed.arguments] if parsed.arguments else []
-        reporter = Reporter(session, graph, self._finalizer.summary, flags, users_reporter)
+        reporter = Reporter(session, graph, self._finalizer.summary, parsed, users_reporter)
         stream = Stream(params["verbosity"], params["force_verbosity"])
         arguments = (records, reporter, params["continue"], params["always"], stream)
         runner = make_runner(params["num_process"], params["par_type"], *arguments)
-        runner.turns = turns
+        runner.turns = graph.turns
         runner.with_device = functools.partial(self._with_device, 2 if users_reporter else 1)
         self._begin()
         jobs = {

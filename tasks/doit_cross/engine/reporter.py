@@ -10,6 +10,8 @@ from doit.action import CmdAction
 from doit.exceptions import BaseFail, TaskFailed, UnmetDependency
 from doit.task import Task
 
+from doit_cross.engine.command_line import ParsedArgs
+from doit_cross.engine.flags import flag_name
 from doit_cross.engine.on_device import ExplainedFailure, OnDevice
 from doit_cross.engine.task_graph import TaskGraph
 from doit_cross.engine.tasks import StepTask, explain, mark_failed
@@ -22,14 +24,20 @@ from doit_cross.system.processes import cancelled
 from doit_cross.system.secrets import redact
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
+_REPEATED_FLAGS = (
+    "preset", "define", "test_name", "tests", "label", "device", "arm_port", "adb_port_number", "offline", "repeat",
+    "program", "baseline", "wrapper",
+)  # fmt: skip
+_VARIANT_FLAGS = ("arm_os", "arm_abi", "arm_lang", "with", "variant")
+"""A step has its variant in its name, but a user's task may not."""
 
 
 class Reporter:
     """Our doit reporter. It forwards every event to a reporter that the user chose with `-r`."""
 
-    def __init__(self, session: Session, graph: TaskGraph, summary: Summary, flags: list[str], other: Any) -> None:
+    def __init__(self, session: Session, graph: TaskGraph, summary: Summary, parsed: ParsedArgs, other: Any) -> None:
         self._session, self._graph, self._summary = session, graph, summary
-        self._flags, self._other = flags, other
+        self._parsed, self._other = parsed, other
         self._began: dict[str, float] = {}
         self._ended: dict[str, StepResult] = {}
 
@@ -108,11 +116,19 @@ class Reporter:
     def _end(self, task: Task, result: StepResult) -> None:
         if not task.actions and result.status != "failed":
             return
-        result.after = self._graph.after(task.name)
+        result.after = [*self._graph.after(task.name), *self._graph.turns.get(task.name, ())]
         if result.status == "failed" and not result.repeat and result.exit_code != UsageError.exit_code:
-            result.repeat = shlex.join(["doit", task.name, *self._flags])
+            result.repeat = self._repeat(task)
         self._ended[task.name] = result
         report_step(result, self._summary, self._session)
+
+    def _repeat(self, task: Task) -> str:
+        wanted = _REPEATED_FLAGS if isinstance(task, StepTask) else (*_VARIANT_FLAGS, *_REPEATED_FLAGS)
+        flags = [
+            flag_name(name) + (f"={value}" if value else "") for name, value in self._parsed.flags if name in wanted
+        ]
+        arguments = ["--", *self._parsed.arguments] if self._parsed.arguments else []
+        return shlex.join(["doit", task.name, *flags, *arguments])
 
     def _user_task_result(self, task: Task, fail: BaseFail | None = None) -> StepResult:
         began = self._began.get(task.name, time.monotonic())

@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import sys
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from doit.task import Task
@@ -94,8 +95,9 @@ class TaskGraph:
         of_run = self._planner.requests_of_run(self._names, self._users)
         return self._planner.program_request(task, action.variant, action.argv[0], of_run)
 
+    @cached_property
     def turns(self) -> dict[str, list[str]]:
-        """Return what each task with a program lets go first, so that it runs alone. It does not depend on those."""
+        """What each task with a program lets go first, so that it runs alone. It does not depend on those."""
         if not self.plan.programs:
             return {}
         certain = list(self.selected)
