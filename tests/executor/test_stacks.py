@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import Checkout, need
+from support.qemu_board import QemuBoard
 
 PROJECT = Path(__file__).with_name("projects") / "crashes"
 WITH_LINES = "--define=CMAKE_BUILD_TYPE=RelWithDebInfo"
@@ -29,8 +30,12 @@ EXPECTED = {
     "deadlock": ("timeout", "", "main thread", ["run_threads", "main", "lock_forwards", "lock_backwards"]),
     "script": ("failed", "", "SIGSEGV", NULL),
     "script_waits": ("timeout", "", "was still running", ["spin", "main"]),
+    "static_null": ("crashed", "SIGSEGV", "SIGSEGV", NULL),
+    "static_assert": ("crashed", "SIGABRT", "", ["check_size", "main"]),
+    "static_script": ("failed", "", "SIGSEGV", NULL),
+    "static_deadlock": ("timeout", "", "main thread", ["run_threads", "main", "lock_forwards", "lock_backwards"]),
 }
-PASSING = ["expected", "script_expects"]
+PASSING = ["expected", "script_expects", "static_expected"]
 
 
 @pytest.fixture(scope="module")
@@ -63,18 +68,35 @@ def check(project, names, *words, frame=r"{} at \w+\.cc?:\d+", env=None):
 
 def test_every_kind_of_crash_and_timeout_under_qemu(project):
     outcome = check(project, [*EXPECTED, *PASSING], "test_arm", WITH_LINES)
-    assert "#0 store at kernels.c:2\n" in outcome.output
+    assert "#00 store at kernels.c:2\n" in outcome.output
     assert "the same up to #99" in outcome.output
+    assert not [*project.root.glob("build/*/core"), *project.root.glob("build/*/*.core")]
 
 
 def test_on_this_host(project):
     check(project, ["null", "thread_overflow", "raises_again", "deadlock", "expected"], "test_server", WITH_LINES)
 
 
+@pytest.mark.parametrize(("program", "variant"), [("faults", "host"), ("faults", "armlinux"), ("static", "armlinux")])
+def test_exec_shows_the_stack_and_keeps_the_status(project, program, variant):
+    outcome = project.doit("exec", f"--program={program}", f"--arm_os={variant}", WITH_LINES, "--", "null", code=139)
+    assert re.search(r"#00 store at kernels.c:2\s+#01 kernel at kernels.c:6\s+#02 use_null at faults", outcome.output)
+
+
 def test_on_a_board(project, board):
     project.write({"doit-cross.local.toml": board.toml})
     names = ["assert", "deadlock", "script", "script_waits", "expected"]
     check(project, names, "test_arm", WITH_LINES, f"--device={board.spec}")
+    outcome = project.doit("exec", "--program=faults", f"--device={board.spec}", WITH_LINES, "--", "null", code=139)
+    assert "#00 store at kernels.c:2" in outcome.output
+
+
+@pytest.mark.slow
+def test_static_programs_on_a_real_kernel(project, tmp_path):
+    with QemuBoard(tmp_path) as board:
+        project.write({"doit-cross.local.toml": board.toml})
+        names = [name for name in (*EXPECTED, *PASSING) if name.startswith("static")]
+        check(project, names, "test_arm", WITH_LINES, f"--device={board.spec}")
 
 
 def test_without_gdb_it_follows_frame_pointers(project, tmp_path):

@@ -21,13 +21,21 @@ from doit_cross.state.unpacked import Unpacked, host_program
 _NATIVE = Path(__file__).with_name("native")
 
 Helper = Literal[
-    "client", "stopwatch", "guest library", "device library", "64-bit library", "load check", "load check library"
+    "client",
+    "stopwatch",
+    "qemu library",
+    "guest library",
+    "device library",
+    "64-bit library",
+    "load check",
+    "load check library",
 ]
-_FOR_THIS_HOST = ("client", "stopwatch")
+_FOR_THIS_HOST = ("client", "stopwatch", "qemu library")
 _AGENTS = {False: "device agent", True: "static device agent"}
 _RECIPES: dict[Helper, tuple[tuple[str, ...], list[Path]]] = {
     "client": ((), [_NATIVE / "client.c"]),
     "stopwatch": ((), [_NATIVE / "stopwatch.c"]),
+    "qemu library": (LIBRARY, [_NATIVE / "qemu_core.c"]),
     "guest library": ((*LIBRARY, "-DUNDER_QEMU"), SOURCES),
     "device library": ((*LIBRARY, "-DON_DEVICE"), SOURCES),
     "64-bit library": ((*LIBRARY, "-DON_DEVICE"), SOURCES),
@@ -89,7 +97,7 @@ def programs_for_tests(session: Session, build: Build) -> dict[str, Path]:
     """Build all that a variant's tests may need on any device, and return it by name, for a test archive."""
     variant, wanted = build.variant, list[Helper](["client", "device library"])
     if variant.os == "armlinux":
-        wanted.append("guest library")
+        wanted += ("guest library", "qemu library")
     if variant.os == "android" and ABIS[variant.abi].bits == 32:
         wanted.append("64-bit library")
     files = {_name(helper, build): session.service(Helpers).file(helper, build) for helper in wanted}

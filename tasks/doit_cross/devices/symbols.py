@@ -43,7 +43,9 @@ def symbolise(log: str, on_host: Callable[[str], str | None]) -> str:
     for source, addresses in frames.items():
         for number, (function, place) in zip(addresses, look_up(source, list(addresses.values())), strict=False):
             if function != "??":
-                lines[number] += f"\n        {function}" + ("" if place.startswith("??") else f" at {from_root(place)}")
+                lines[number] += f"\n        {function}" + (
+                    "" if place.startswith("??") else f" at {os.path.normpath(from_root(place))}"
+                )
     return "\n".join(from_root(line) if _SANITIZERS_PLACE.match(line) else line for line in lines)
 
 

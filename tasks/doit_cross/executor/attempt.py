@@ -18,6 +18,7 @@ from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.output import Output
 from doit_cross.executor.places import DevicePlace, Place
 from doit_cross.executor.results import collecting, pull_results
+from doit_cross.executor.stacks.recording import recorded
 from doit_cross.executor.verdict import Verdict, judge
 from doit_cross.executor.watch import Observed, TestWatch
 from doit_cross.model.errors import Unavailable
@@ -69,15 +70,15 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
             stack.enter_context(collecting(context.results_folder(test.name)))
         serving = stack.enter_context(ExitStack())
         grace = _GRACE_SECONDS if output.is_searched else 0.0
-        launch = place.launch(staged.inputs, watch)
+        launch = recorded(place.launch(staged.inputs, watch), place, staged.inputs)
         launch = replace(launch, new_deadline=lambda: output.deadline, grace=grace, background_processes=background)
         if isinstance(place, DevicePlace):
             place.mirror.snapshots.clear()
-        if launch.on_question or STACKS_VARIABLE in launch.env:
+        if isinstance(place, DevicePlace) or STACKS_VARIABLE in launch.env:
             launch = replace(launch, timeout_signal=TIME_IS_UP)
         end = place.run(serving.enter_context(launcher.serving(launch)) if launcher else launch, output)
 
-        remote = place if isinstance(place, DevicePlace) else launcher and launcher.device_place
+        remote = place if isinstance(place, DevicePlace) else launcher.device_place if launcher else None
         if remote and context.has_results:
             pull_results(remote.sandbox, context.results_folder(test.name))
         if background and end.left_processes:
@@ -110,7 +111,7 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
     if verdict.status in FAILURES and not output.sanitizer_report:
         from doit_cross.executor.stacks.report import add_stacks
 
-        add_stacks(log, context, end, watch.folder, remote.mirror if remote else None)
+        add_stacks(log, context, end, watch.folder, remote)
     return Attempt(verdict, end, tuple(output.cases), observed, host_only)
 
 

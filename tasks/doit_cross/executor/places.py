@@ -29,7 +29,7 @@ from doit_cross.executor.results import RESULTS_FOLDER
 from doit_cross.executor.watch import TestWatch
 from doit_cross.model.device import DeviceInfo
 from doit_cross.observe.inputs import WITHHELD
-from doit_cross.observe.watcher import FIRST_PROGRAM, HostTools
+from doit_cross.observe.watcher import FIRST_PROGRAM, STACKS_VARIABLE, HostTools
 from doit_cross.state.c_programs import plain_path
 from doit_cross.state.session import Session
 
@@ -59,7 +59,9 @@ class HostPlace:
             launch = _for_sanitizers(self, launch, watch, _NO_PTRACE if self.info.is_qemu else "")
         if self.info.is_qemu and not test.is_script:
             return self._under_qemu(launch, inputs, marks, watch, name)
-        library = context.session.service(HostTools).library if watch else ""
+        library = context.session.service(HostTools).library if watch or STACKS_VARIABLE in launch.env else ""
+        if library and not (watch or context.can_preload(library, inputs.code[0])):
+            library = ""
         launch = self._wrapped(launch, inputs, watch, logs=bool(library))
         if not library:
             check_can_run_alone(context, inputs)
@@ -67,7 +69,8 @@ class HostPlace:
         if context.build.archived and not (test.is_script or context.can_preload(library, inputs.code[0])):
             check_can_run_alone(context, inputs)
         preloads = _joined(library, launch.env.get("LD_PRELOAD", os.environ.get("LD_PRELOAD")))
-        return replace(launch, argv=(*FIRST_PROGRAM, *launch.argv), env=launch.env | {"LD_PRELOAD": preloads})
+        first = FIRST_PROGRAM if watch else ()
+        return replace(launch, argv=(*first, *launch.argv), env=launch.env | {"LD_PRELOAD": preloads})
 
     def run(self, launch: Launch, output: Callable[[bytes], None]) -> ProcessExit:
         return run_on_host(launch, output)
@@ -86,7 +89,7 @@ class HostPlace:
         if not can_enter:
             check_can_run_alone(context, inputs)
         # They are for the program, and qemu's own loader rejects them.
-        is_needed = watch or context.build.archived or not marks.isdisjoint(STARTS_PROGRAMS)
+        is_needed = watch or STACKS_VARIABLE in env or context.build.archived or not marks.isdisjoint(STARTS_PROGRAMS)
         if preloads := _joined(
             plain_path(library) if library and can_enter and is_needed else "", env.get("LD_PRELOAD")
         ):

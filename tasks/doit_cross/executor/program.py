@@ -7,6 +7,7 @@ import re
 import shlex
 import signal
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -32,12 +33,14 @@ from doit_cross.executor.mirror.beforehand import new_files
 from doit_cross.executor.mirror.mirror import Mirror
 from doit_cross.executor.places import DevicePlace, HostPlace, Place
 from doit_cross.executor.results import RESULTS_FOLDER, collecting, pull_results, read_results
+from doit_cross.executor.stacks.recording import recorded
 from doit_cross.model.errors import Failed, Unavailable, UsageError, did_you_mean
+from doit_cross.observe.watcher import STACKS_VARIABLE
 from doit_cross.state.c_programs import INSTALL_COMPILER
 from doit_cross.state.session import Session
 from doit_cross.system.files import is_within
 from doit_cross.system.hosts import host_system
-from doit_cross.system.processes import passing_on_signals, signal_group, spawn
+from doit_cross.system.processes import cancelled, passing_on_signals, signal_group, spawn
 from doit_cross.system.secrets import redact
 
 _MOST_OUTPUT = 16 << 20
@@ -77,11 +80,14 @@ class DeviceProgram:
     def run_live(self, streams: Sequence[int] = (0, 1, 2)) -> ProcessExit:
         """Run the program with these streams and our signals. What it writes on a phone or board comes back."""
         if self._info.sees_host_files:
-            with self._in_place() as launch, passing_on_signals() as new_signals:
-                return _run_with_streams(launch, streams, new_signals)
+            with tempfile.TemporaryDirectory(prefix="doit-cross-") as folder:
+                with self._in_place(folder) as launch, passing_on_signals() as new_signals:
+                    end = _run_with_streams(launch, streams, new_signals)
+                return self._with_stacks(end, Path(folder), None)
         launcher, program = self._on_device(streams[1])
         with passing_on_signals() as new_signals:
-            return launcher.run(program, program.argv[0], Caller(streams, new_signals), None)
+            end = launcher.run(program, program.argv[0], Caller(streams, new_signals), None)
+        return self._with_stacks(end, None, launcher.place)
 
     def ready_to_start(self) -> tuple[TestInputs, Place, Launch]:
         """Return the launch that `run_live` would make, for a debugger to start."""
@@ -107,6 +113,7 @@ class DeviceProgram:
                 end = place.run(replace(launch, cores=sum({1 << core for core in cores})), keep)
                 place.mirror.collect(None, end, asks=False)
                 pull_results(place.sandbox, results)
+                end = self._with_stacks(end, None, place)
         text = output.decode(errors="replace")
         if end.code != 0:
             lines = "".join(f"\n| {line}" for line in redact(text + end.crash_log).splitlines()[-15:])
@@ -122,6 +129,13 @@ class DeviceProgram:
         run(Launch(argv=("sh", "-c", script), cwd="/", timeout=60), output.extend)
         return re.findall(r"^<(.*)>$", output.decode(errors="replace"), re.MULTILINE)
 
+    def _with_stacks(self, end: ProcessExit, folder: Path | None, place: DevicePlace | None) -> ProcessExit:
+        if end.code == 0 or cancelled.is_set():
+            return end
+        from doit_cross.executor.stacks.report import stacks
+
+        return replace(end, crash_log=f"{end.crash_log}\n{stacks(self._context, end, folder, place)}".strip())
+
     def _on_device(self, output: int) -> tuple[DeviceLauncher, TestSpec]:
         test = self._test
         env = {**os.environ, **test.env, **({"DOIT_CROSS_TERMINAL": "1"} if os.isatty(output) else {})}
@@ -134,10 +148,13 @@ class DeviceProgram:
         return TestInputs(test, libraries=self._context.libraries(test, test.argv[0], test.env))
 
     @contextlib.contextmanager
-    def _in_place(self) -> Iterator[Launch]:
+    def _in_place(self, stacks_folder: str = "") -> Iterator[Launch]:
         """Yield the launch among this host's own files. Under qemu, the launcher serves the program's children."""
         test, context, inputs = self._test, self._context, self._host_inputs
-        launch = HostPlace(context, self._info).launch(inputs)
+        if stacks_folder and not test.wrapper:  # a tracer would show our library's calls
+            inputs = replace(inputs, test=replace(test, env=test.env | {STACKS_VARIABLE: stacks_folder}))
+        place = HostPlace(context, self._info)
+        launch = recorded(place.launch(inputs), place, inputs)
         if not self._info.is_qemu or context.marks(inputs.code).isdisjoint(STARTS_PROGRAMS):
             yield launch
             return

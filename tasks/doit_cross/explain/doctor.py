@@ -241,6 +241,9 @@ def _watcher(session: Session) -> Iterator[Check]:
             yield Check("warning", f"{host_system.name} cannot use qemu, or time or package its own programs")
         return
     yield Check("ok", "a preloaded library sees what cmake, the build, gen_code and the tests read")
+    if not session.machine.which("gdb-multiarch"):
+        problem = "gdb-multiarch was not found, so the stack of a crash on ARM may lack frames"
+        yield Check("warning", problem, install_advice("gdb-multiarch"))
     if tools.can_trace:
         yield Check("ok", f"{tools.strace[0]} sees what statically linked programs read")
     elif session.machine.which("strace"):

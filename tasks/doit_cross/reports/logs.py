@@ -47,6 +47,7 @@ _TEST_SIGNS: Sequence[Sign] = (
 _WEAK_SIGNS: Sequence[Sign] = ((b"FAIL", rb"(?<!\wFAIL)(?:ED|URE)?\b"),)
 _DUMP_SIGNS: Sequence[Sign] = ((b"Build fingerprint: '", rb"[^\n]*\nRevision: "),)
 _STACKS_SIGNS: Sequence[Sign] = ((f"\n{STACKS}\n".encode(), b""),)
+_CAUSES = ("signal ", "Cause: ", "Abort message: ")
 _MOST_STACK_LINES = 24
 _NEXT_SUBJECT = r"ninja: |g?make(\[\d+\])?: |\[\d+/\d+\] |\[ *\d+%\] |FAILED: |-- Configuring incomplete|\[ RUN  |\$ "
 _LEADS_IN = r"(?i).*: in (\w+ )*(function|constructor|destructor|instantiation)|.*required from|\[ RUN  "
@@ -176,6 +177,9 @@ def _with_stacks(log: BinaryIO, start: int, error: int | None) -> Excerpt:
             stacks[-1].append(line)
     most = max(4, min(_MOST_LINES - 4, _MOST_STACK_LINES // max(1, len(stacks))))
     shown = [line for stack in stacks for line in stack[:most]][:_MOST_STACK_LINES]
+    if (dump := _first_sign(log, _DUMP_SIGNS)) is not None:  # Android knows more about the cause
+        log.seek(dump)
+        shown[:0] = (line for line in _lines(log.read(_WINDOW)) if line.startswith(_CAUSES))
     found = _after_last_words(log, start, error, shown)
     place = next(filter(None, (re.fullmatch(r"  #\d+ .* at (.+):(\d{1,9})", line) for line in shown)), None)
     return found._replace(file=place[1], line=int(place[2])) if place and not found.file else found
@@ -191,7 +195,7 @@ def _after_last_words(log: BinaryIO, dump: int, error: int | None, essence: list
 
 def _essence(lines: list[str]) -> list[str]:
     """Return a dump's signal, its cause and the first frames. A frame shows its source line if it has one."""
-    causes = [line for line in lines if line.startswith(("signal ", "Cause: ", "Abort message: "))]
+    causes = [line for line in lines if line.startswith(_CAUSES)]
     frames: list[str] = []
     for line, below in itertools.pairwise([*lines, ""]):
         if frame := re.match(r" +(#[0-9]+) pc \w+ +(?:/[^(]*/)?(.*?)(?: \(BuildId: \w+\))?$", line):

@@ -150,6 +150,10 @@ void install_descriptors(const Descriptors *all);
 void put_offsets(Buffer *report, const Descriptors *all);
 void close_descriptors(Descriptors *all);
 
+/* tracer.c: the stacks of a program that cannot load our library. */
+
+void start_tracer(char **environment);
+
 /* strays.c: their daemons. */
 
 void mark_process(pid_t agent, size_t slot);

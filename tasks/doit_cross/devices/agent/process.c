@@ -77,6 +77,7 @@ static void pin(uint64_t cores) {
 
 /* In the child. Only it gets the test's environment, and it inherits no ignored signal. */
 static void become_program(Process *process, const int theirs[4], const char *cwd, char **argv, char **environment) {
+    start_tracer(environment);
     setsid();
     *process->group = getpid();
     mark_process(agent, (size_t)(process - processes));

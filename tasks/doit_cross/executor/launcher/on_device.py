@@ -20,6 +20,7 @@ from doit_cross.executor.mirror.beforehand import new_files
 from doit_cross.executor.mirror.mirror import Asker, Mirror
 from doit_cross.executor.mirror.sharing import Variables
 from doit_cross.executor.places import DEVICE_ENV, DevicePlace
+from doit_cross.executor.stacks.recording import recorded
 from doit_cross.executor.watch import TestWatch
 from doit_cross.model.errors import Unavailable
 
@@ -72,7 +73,7 @@ class DeviceLauncher:
         inputs, asker, launch = self.launch(program, name)
         asks = self.place.can_ask(inputs)
         descriptors = Descriptors(self._mirror, asker, client, program.argv)
-        ended = self._follow(launch, client, descriptors, output_copy)
+        ended = self._follow(recorded(launch, self.place, inputs), client, descriptors, output_copy)
         self._mirror.collect(self._watch, ended, asks=asks, has_unseen=bool(descriptors.there))
         descriptors.finish(ended.offsets)
         if self._mirror.conflicts and self._test.is_script:  # the script would judge the wrong version

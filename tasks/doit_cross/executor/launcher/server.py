@@ -18,6 +18,7 @@ from doit_cross.elf.binary import machine_number
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.places import DevicePlace, HostPlace
+from doit_cross.executor.stacks.recording import recorded
 from doit_cross.executor.watch import TestWatch
 from doit_cross.model.errors import Unavailable
 from doit_cross.observe.logs import ObservedJob
@@ -165,8 +166,7 @@ class Launcher:
             path = context.paths.respelled(os.path.normpath(os.path.join(client.cwd, program.argv[0])))
             libraries = context.libraries(self._test, path, env)
         program = replace(program, env=env, emulator=program.emulator or self._test.emulator)
-        launch = HostPlace(context, self._device.info).launch(
-            TestInputs(program, libraries=libraries), self._watch, name
-        )
+        place, inputs = HostPlace(context, self._device.info), TestInputs(program, libraries=libraries)
+        launch = recorded(place.launch(inputs, self._watch, name), place, inputs)
         variables = {key: value for key, value in launch.env.items() if value is not None}
         client.become(launch.argv, variables, str(self.output_copy or ""))

@@ -15,7 +15,8 @@ _THUMB = 0x20
 def return_addresses(thread: Snapshot, codes: Sequence[Code]) -> dict[int, int]:
     """Return the words on the stack that point just behind a call, by their addresses. Some are left from earlier."""
     sp = thread.registers[thread.cpu.sp] & ~3
-    words = enumerate(memoryview(thread.read(sp, _SEARCHED_BYTES)).cast("I"))
+    stack = thread.read(sp, _SEARCHED_BYTES)
+    words = enumerate(memoryview(stack[: len(stack) & -4]).cast("I"))
     return {sp + 4 * at: word for at, word in words if any(_follows_call(word, code) for code in codes)}
 
 

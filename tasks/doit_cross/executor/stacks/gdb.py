@@ -1,6 +1,7 @@
 """Asking gdb for the frames in a core file."""
 
 import contextlib
+import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ _SETTINGS = (
     # It runs no script that a binary names, and asks no server for symbols.
     *("auto-load off", "debuginfod enabled off", "debug-file-directory", "libthread-db-search-path /nowhere"),
     *("osabi GNU/Linux", "width 0", "print frame-arguments none", "print frame-info location-and-address"),
-    "print entry-values no",
+    *("print entry-values no", "filename-display absolute"),
 )
 _THREAD = re.compile(r"Thread \d+ \(LWP (\d+)")
 _FRAME = re.compile(r"#\d+ +(?:0x(?P<address>\w+) in )?(?P<function>.*?)(?: \([^()]*\))?(?: at (?P<place>.+:\d+))?")
@@ -32,6 +33,11 @@ class Frame(NamedTuple):
     address: int
     function: str = ""
     place: str = ""
+
+
+def source_place(place: str) -> str:
+    """Return a `file:line` from the project's root. With ccache, a source is named from the build folder."""
+    return os.path.normpath(from_root(place)) if place else ""
 
 
 def backtraces(gdb: Path, threads: Sequence[Snapshot], codes: Sequence[Code]) -> list[list[Frame]]:
@@ -55,6 +61,5 @@ def backtraces(gdb: Path, threads: Sequence[Snapshot], codes: Sequence[Code]) ->
             frames = found[int(thread[1]) - 1]
         elif frame := _FRAME.fullmatch(line):
             function = "" if frame["function"] == "??" else frame["function"]
-            place = from_root(frame["place"] or "").removeprefix("./")
-            frames.append(Frame(int(frame["address"] or "0", 16), function, place))
+            frames.append(Frame(int(frame["address"] or "0", 16), function, source_place(frame["place"] or "")))
     return found

@@ -5,55 +5,59 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from doit_cross.devices.base import TIME_IS_UP, ProcessExit
 from doit_cross.executor.context import BuildContext
+from doit_cross.executor.places import DevicePlace
 from doit_cross.executor.stacks.causes import cause_of
 from doit_cross.executor.stacks.code import code_of
 from doit_cross.executor.stacks.core_file import signature_mask
 from doit_cross.executor.stacks.gdb import MOST_FRAMES, Frame
+from doit_cross.executor.stacks.qemu_core import read_core
 from doit_cross.executor.stacks.snapshot import VDSO, Module, Snapshot, read_snapshot
 from doit_cross.executor.stacks.unwind import unwind
 from doit_cross.model.advice import install_advice
 from doit_cross.model.errors import CrossError
 from doit_cross.model.results import STACKS
+from doit_cross.state.session import Session
 from doit_cross.system.secrets import redact
-
-if TYPE_CHECKING:
-    from doit_cross.executor.mirror.mirror import Mirror
 
 _MOST_CRASHES, _MOST_PROCESSES = 3, 8
 _LONGEST_CYCLE = 8
 
 
-def add_stacks(log: Path, context: BuildContext, end: ProcessExit, folder: Path, mirror: "Mirror | None") -> None:
-    if text := stacks(context, end, folder, mirror):
+def add_stacks(log: Path, context: BuildContext, end: ProcessExit, folder: Path, remote: DevicePlace | None) -> None:
+    if text := stacks(context, end, folder, remote):
         with log.open("a", errors="replace") as file:
             file.write(f"\n{STACKS}\n{text}\n")
 
 
-def stacks(context: BuildContext, end: ProcessExit, folder: Path | None, mirror: "Mirror | None") -> str:
-    """Return the stacks that explain an end, from the snapshots in a folder of this host's and in a mirror."""
-    paths = folder.glob("stack.*") if folder else ()
-    here = _processes([path.read_bytes() for path in paths], end)
-    there = _processes(mirror.snapshots, end) if mirror else []
+def stacks(context: BuildContext, end: ProcessExit, folder: Path | None, remote: DevicePlace | None) -> str:
+    """Return the stacks that explain an end, from the snapshots in a folder of this host's and in a sandbox."""
+    here = _processes(_snapshots_in(folder), end) if folder else []
+    there = _processes(map(read_snapshot, remote.mirror.snapshots), end) if remote else []
     if not (here or there):
         return ""
     with tempfile.TemporaryDirectory(prefix="doit-cross-") as scratch:
         report = _Report(context, Path(scratch))
         for threads in there:
-            report.add(threads, mirror)
+            report.add(threads, remote)
         for threads in here:
             report.add(threads, None)
     return redact(report.text())
 
 
-def _processes(files: Sequence[bytes], end: ProcessExit) -> list[list[Snapshot]]:
+def _snapshots_in(folder: Path) -> Iterator[Snapshot | None]:
+    yield from (read_snapshot(path.read_bytes()) for path in folder.glob("stack.*"))
+    for path in sorted(folder.glob("core-*.*"), key=os.path.getmtime)[-_MOST_PROCESSES:]:
+        yield from read_core(path)
+
+
+def _processes(found: Iterable[Snapshot | None], end: ProcessExit) -> list[list[Snapshot]]:
     """Return the threads of each process that matters, the latest crash first."""
-    snapshots = sorted(filter(None, map(read_snapshot, files)), key=lambda each: each.time, reverse=True)
+    snapshots = sorted(filter(None, found), key=lambda each: each.time, reverse=True)
     crashes = [each for each in snapshots if each.signal != TIME_IS_UP]
     if end.signal:  # any other crash was a child's, which the test outlived
         crashes = [each for each in crashes if cause_of(each).startswith(end.signal)][:1]
@@ -69,32 +73,26 @@ class _Report:
 
     def __init__(self, context: BuildContext, scratch: Path) -> None:
         self._context, self._scratch = context, scratch
-        machine, is_host = context.session.machine, context.build.variant.is_host
-        self._gdb = machine.which("gdb-multiarch") or (machine.which("gdb") if is_host else None)
+        # Debian's plain gdb knows only its own processor. Another's may know more, and else finds no frame.
+        machine = context.session.machine
+        self._gdb = machine.which("gdb-multiarch") or machine.which("gdb")
         self._bases = tuple(f"{path}/" for base in context.paths.bases for path in (base, os.path.realpath(base)))
         self._sections: list[str] = []
         self._others: dict[str, None] = {}
-        self._pulled: dict[str, Path] = {}
         self._has_lines = False
 
-    def add(self, threads: Sequence[Snapshot], mirror: "Mirror | None") -> None:
+    def add(self, threads: Sequence[Snapshot], remote: DevicePlace | None) -> None:
         first, name = threads[0], os.path.basename(threads[0].program)
-        sources = {each: mirror.sandbox.source(each.path) if mirror else each.path for each in first.modules}
+        sources = {each: remote.sandbox.source(each.path) if remote else each.path for each in first.modules}
         own = {each for each, path in sources.items() if path and path.startswith(self._bases)}
         if not own or len(self._sections) >= _MOST_PROCESSES:  # such as a script's shell
             self._others[
                 f"{name} was still running" if first.signal == TIME_IS_UP else f"{name}: {cause_of(first)}"
             ] = None
             return
-        files: dict[Module, str] = {}
-        for module in _in_use(threads):
-            if module.path == VDSO:
-                (path := self._scratch / "vdso").write_bytes(first.memory[module.start])
-                files[module] = str(path)
-            else:
-                files[module] = sources[module] or self._pull(module.path, mirror)
+        paths = ((each, self._file(each, sources[each], first, remote)) for each in _in_use(threads))
+        codes = list(filter(None, (code_of(each, path, is_own=each in own) for each, path in paths)))
         alike: dict[tuple[Frame, ...], list[Snapshot]] = {}
-        codes = list(filter(None, (code_of(each, path, is_own=each in own) for each, path in files.items())))
         for thread, stack in zip(threads, unwind(self._gdb, threads, codes), strict=True):
             alike.setdefault(tuple(stack), []).append(thread)
         lines = []
@@ -103,22 +101,40 @@ class _Report:
             lines += [_heading(name, same, len(threads)), *_frame_lines(frames, same[0], own)]
         self._sections.append("\n".join(lines))
 
+    def _file(self, module: Module, source: str | None, thread: Snapshot, remote: DevicePlace | None) -> str:
+        if source and module.path != VDSO:
+            return source
+        copy = self._scratch / f"{module.start:x}"
+        if module.path == VDSO:
+            copy.write_bytes(thread.memory[module.start])
+        elif remote:
+            copy.write_bytes(
+                self._context.session.service(_SystemLibraries).content(remote, module.path, self._scratch)
+            )
+        return str(copy)
+
     def text(self) -> str:
-        lines = [*self._sections, *self._others]
+        lines = [*dict.fromkeys(self._sections), *self._others]
         if self._sections and not self._has_lines:
             lines.append("for files and lines, build with -g, as --define=CMAKE_BUILD_TYPE=RelWithDebInfo does")
         if self._sections and not self._gdb:
             lines.append(f"frames may be missing or stale without gdb; {install_advice('gdb-multiarch')}")
         return "\n".join(lines)
 
-    def _pull(self, there: str, mirror: "Mirror | None") -> str:
-        """Fetch one of the device's own libraries. Its tables lead from its frames to the program's."""
-        if there not in self._pulled:
-            self._pulled[there] = self._scratch / f"pulled.{len(self._pulled)}"
+
+class _SystemLibraries:
+    """A session service with the devices' own libraries. Their tables lead from their frames to the program's."""
+
+    def __init__(self, session: Session) -> None:
+        self._contents: dict[tuple[str, str], bytes] = {}
+
+    def content(self, remote: DevicePlace, there: str, scratch: Path) -> bytes:
+        key = remote.info.name, there
+        if key not in self._contents and (".so" in there or "/bin/" in there):  # not a mapped device or data file
             with contextlib.suppress(CrossError):  # the verdict stands, even if the device is gone
-                if mirror and (".so" in there or "/bin/" in there):  # not a mapped device or data file
-                    mirror.sandbox.pull(there, self._pulled[there])
-        return str(self._pulled[there])
+                if remote.sandbox.pull(there, scratch / "pulled"):
+                    self._contents[key] = (scratch / "pulled").read_bytes()
+        return self._contents.get(key, b"")
 
 
 def _in_use(threads: Sequence[Snapshot]) -> list[Module]:
@@ -126,7 +142,7 @@ def _in_use(threads: Sequence[Snapshot]) -> list[Module]:
     first = threads[0]
     words = {word for thread in threads for word in thread.registers}
     for data in (data for thread in threads for data in thread.memory.values()):
-        words.update(array.array(first.cpu.word, data))
+        words.update(array.array(first.cpu.word, data[: len(data) & -8]))
     mask = ~signature_mask(first)
     pages = {(word & mask) >> 12 for word in words}
     return [each for each in first.modules if not pages.isdisjoint(range(each.start >> 12, each.end >> 12))]
@@ -152,9 +168,9 @@ def _frame_lines(frames: Sequence[Frame], thread: Snapshot, own: set[Module]) ->
     number = 0
     while number < len(texts):
         length, end = _recursion(texts, number)
-        yield from (f"  #{at} {texts[at]}" for at in range(number, number + length))
+        yield from (f"  #{at:02} {texts[at]}" for at in range(number, number + length))
         if end > number + length:
-            yield f"  ... the same up to #{end - 1}"
+            yield f"  ... the same up to #{end - 1:02}"
         number = end
     if len(frames) >= MOST_FRAMES:
         yield "  ... and more"

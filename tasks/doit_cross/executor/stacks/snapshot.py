@@ -1,5 +1,6 @@
-"""A thread's registers and stack, as observe/preload/snapshot.c writes them."""
+"""A thread's registers and stack, as observe/preload/snapshot.c and devices/agent/tracer.c write them."""
 
+import array
 import os
 import struct
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-_FACTS, _REGISTERS, _PROGRAM, _THREAD_NAME, _MAPS = range(1, 6)
+_FACTS, _REGISTERS, _PROGRAM, _THREAD_NAME, _MAPS, _CORE_REGISTERS = range(1, 7)
 _HEADER = struct.Struct("<QQ")
 VDSO = "[vdso]"
 
@@ -24,6 +25,11 @@ class Machine(NamedTuple):
     frame: int
     link: int | None = None
     flags: int | None = None
+
+    def in_context(self, registers: Sequence[int]) -> list[int]:
+        """Return the registers of a core file in a context's order."""
+        by_index = dict(reversed(list(zip(self.order, registers, strict=False))))
+        return [by_index.get(index, 0) for index in range(max(self.order) + 1)]
 
 
 ARM, AARCH64 = 40, 183
@@ -50,12 +56,12 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     process: int
     thread: int
     signal: int
-    code: int
-    address: int
+    code: int = 0
+    address: int = 0
     """The address that caused a fault."""
     time: int
     program: str
-    thread_name: str
+    thread_name: str = ""
     registers: Sequence[int]
     memory: dict[int, bytes]
     """Pieces of memory, by their addresses."""
@@ -85,12 +91,14 @@ def read_snapshot(data: bytes) -> Snapshot | None:
         at += _HEADER.size
         blocks[address] = data[at:] if address == _MAPS else data[at : at + size]
         at += size
-    if not blocks.keys() >= {_FACTS, _REGISTERS, _PROGRAM, _THREAD_NAME}:
+    if not blocks.keys() >= {_FACTS, _PROGRAM, _THREAD_NAME}:
         return None
     machine, process, thread, signal, code, address, vdso, time = struct.unpack("<4Qq3Q", blocks[_FACTS])
     if machine not in MACHINES:
         return None
-    memory = _joined({address: block for address, block in blocks.items() if address > _MAPS})
+    memory = _joined({address: block for address, block in blocks.items() if address > _CORE_REGISTERS})
+    cpu = MACHINES[machine]
+    registers = array.array(cpu.word, blocks.get(_REGISTERS) or blocks[_CORE_REGISTERS])
     modules = _modules(os.fsdecode(blocks[_MAPS]))
     return Snapshot(
         machine=machine,
@@ -102,7 +110,7 @@ def read_snapshot(data: bytes) -> Snapshot | None:
         time=time,
         program=os.fsdecode(blocks[_PROGRAM]),
         thread_name=blocks[_THREAD_NAME].decode(errors="replace"),
-        registers=[value for (value,) in struct.iter_unpack(f"<{MACHINES[machine].word}", blocks[_REGISTERS])],
+        registers=registers if _REGISTERS in blocks else cpu.in_context(registers),
         memory=memory,
         modules=[*modules, Module(VDSO, vdso, vdso + len(memory[vdso]))] if vdso in memory else modules,
     )

@@ -6,11 +6,11 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from doit_cross.devices.symbols import from_root, look_up
+from doit_cross.devices.symbols import look_up
 from doit_cross.executor.stacks.arm_search import as_callers, return_addresses
 from doit_cross.executor.stacks.code import Code
 from doit_cross.executor.stacks.core_file import signature_mask
-from doit_cross.executor.stacks.gdb import MOST_FRAMES, Frame, backtraces
+from doit_cross.executor.stacks.gdb import MOST_FRAMES, Frame, backtraces, source_place
 from doit_cross.executor.stacks.snapshot import ARM, Snapshot
 
 GAP = Frame(0, "<frames without unwind tables>")
@@ -74,8 +74,8 @@ def _without_gdb(thread: Snapshot, codes: Sequence[Code]) -> list[Frame]:
         if inside := list(filter(code.holds, addresses)):
             answers = look_up(code.path, [hex(each - code.shift) for each in inside])
             for address, (function, place) in zip(inside, answers, strict=False):
-                line = re.match(r"[^?].*:[1-9]\d*", from_root(place))
-                known[address] = Frame(address, function.strip("?"), line[0].removeprefix("./") if line else "")
+                line = re.match(r"[^?].*:[1-9]\d*", place)
+                known[address] = Frame(address, function.strip("?"), source_place(line[0] if line else ""))
     frames = [known.get(address, Frame(address)) for address in addresses]
     # The link register names the caller only in a function that has called nothing yet.
     if link and (link == returns[:1] or frames[1].function == frames[0].function):

@@ -23,7 +23,9 @@ bool changes_folder(const void *actions) {
     return actions && moving_actions[(uintptr_t)actions % SPAWN_SLOTS] == actions;
 }
 
-static bool is_active(void) { return settings.log || settings.journal || settings.launcher[LAUNCHER_FOLDER]; }
+static bool is_active(void) {
+    return settings.log || settings.journal || settings.stacks || settings.launcher[LAUNCHER_FOLDER];
+}
 
 /* Returns room for all the variables that we may change. */
 static size_t room_for_changes(char *const *environment) {

@@ -2,14 +2,11 @@
  *
  * Our handler only ever stands in for the default action, and then has the kernel carry that out. Whenever the program
  * reads or sets an action, we first put back its own. So it never sees ours, and its handlers run as they would.
+ * On Android it also stands before the system's handler, whose dump may not be allowed to read the program's files.
  */
 #include "stacks.h"
 
-#ifdef __BIONIC__ /* Android dumps a crash by itself */
-enum { CAUGHT = 1 << TIME_IS_UP };
-#else
 enum { CAUGHT = 1 << TIME_IS_UP | 1 << SIGSEGV | 1 << SIGBUS | 1 << SIGILL | 1 << SIGFPE | 1 << SIGABRT | 1 << SIGTRAP };
-#endif
 enum { SIGNALS = TIME_IS_UP + 1, MOST_WAITS = 1500 };
 
 typedef void handler(int, siginfo_t *, void *);
@@ -92,6 +89,12 @@ static void on_signal(int number, siginfo_t *cause, void *context) {
     for (int waits = 0; waits < MOST_WAITS && __atomic_load_n(&threads_done, __ATOMIC_ACQUIRE) < expected; waits++) {
         wait_a_millisecond();
     }
+    if (number != TIME_IS_UP && defaults[number].function) {
+        set_action(number, defaults[number]);
+        defaults[number].function(number, cause, context);
+        crashed = 0; /* it may let the program go on */
+        return;
+    }
     /* The signal arrives as we return, so a core file still shows the place of the crash. */
     set_action(number, (struct action){0});
     ((uint8_t *)&((ucontext_t *)context)->uc_sigmask)[(number - 1) / 8] &= (uint8_t) ~(1U << (number - 1) % 8);
@@ -116,7 +119,11 @@ static void stand_in(int number) {
     static function *real;
     static struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     struct action action = action_of(number);
-    if (!action.function || action.function == systems_handler) {
+    if (action.function && action.function == systems_handler) {
+        defaults[number] = action;
+        action.function = on_signal;
+        set_action(number, action);
+    } else if (!action.function) {
         defaults[number] = action;
         memset(&ours.sa_mask, 0xff, sizeof(uint32_t));
         next_function(&real, NAME)(number, (word)&ours, 0, 0, 0, 0, 0);
@@ -143,13 +150,13 @@ bool catches(int number) { return is_caught(number) && action_of(number).functio
 
 void catch_signals(void) {
     is_catching = true;
-#ifdef __BIONIC__ /* its own dump would show only one thread */
+#ifdef __BIONIC__
     systems_handler = action_of(TIME_IS_UP).function;
 #endif
     for (int number = 1; number < SIGNALS; number++) {
         if (is_caught(number)) stand_in(number);
     }
-    if (is_caught(SIGSEGV)) lend_signal_stack();
+    lend_signal_stack();
 }
 
 /* Threads take turns. One that a fork left behind, or that jumped out of a handler, never ends its turn. */
@@ -171,7 +178,7 @@ void sets_action(struct call *call, int number, bool is_change) {
     bool is_ours = is_caught(number), has_turn = is_ours && take_turn();
     if (is_ours) step_aside(number);
     invoke(call);
-    if (is_change && is_caught(SIGSEGV)) {
+    if (is_change && is_catching) {
         struct action action = action_of(number);
         if (action.flags & SA_ONSTACK && (uintptr_t)action.function > (uintptr_t)SIG_IGN) stop_lending_signal_stacks();
     }

@@ -208,7 +208,10 @@ SIGACTION(sigaction) SIGNAL(signal) SIGNAL(sigset) SIGNAL(sigignore) SIGNAL(sigi
 SIGACTION(sigaction64)
 #else
 SIGACTION(__sigaction) SIGNAL(bsd_signal) SIGNAL(ssignal) SIGNAL(sysv_signal) SIGNAL(__sysv_signal)
+#endif
 WRAP(sigaltstack, sets_signal_stack(call)) EXIT(_exit) EXIT(_Exit) EXIT(quick_exit)
+#ifdef __BIONIC__ /* it runs no destructor of a library at exit */
+EXIT(exit)
 #endif
 
 /* Addresses and shared memory */

@@ -1,0 +1,144 @@
+/* Takes the snapshots of a program that cannot load our library, such as a static one, when it crashes or times out.
+ *
+ * DOIT_CROSS_TRACE names the folder of the library's log, and observe/preload/snapshot.c has the format. The tracer
+ * passes every signal on, and looks at a thread only once that is ending. It leaves the program's children alone.
+ */
+#include "agent.h"
+
+#include <elf.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <time.h>
+
+/* The C libraries' headers disagree on these. */
+enum { CONTINUE = 7, GET_SIGINFO = 0x4202, GET_REGISTERS = 0x4204, SEIZE = 0x4206, LISTEN = 0x4208 };
+enum { GET_MESSAGE = 0x4201, ON_CLONE = 3, ON_EXEC = 4, ON_EXIT = 6, ON_STOP = 128, SET_TRACER = 0x59616d61 };
+enum { FACTS = 1, PROGRAM = 3, THREAD_NAME, MAPS, CORE_REGISTERS, MOST_STACK = 1 << 18, PAGE = 4096 };
+
+#if defined(__aarch64__)
+enum { MACHINE = EM_AARCH64, STACK_POINTER = 31 };
+#elif defined(__arm__)
+enum { MACHINE = EM_ARM, STACK_POINTER = 13 };
+#elif defined(__x86_64__)
+enum { MACHINE = EM_X86_64, STACK_POINTER = 19 };
+#else
+enum { MACHINE = EM_386, STACK_POINTER = 15 };
+#endif
+
+static const char VARIABLE[] = "DOIT_CROSS_TRACE";
+static char data[MOST_STACK];
+
+static long trace(long request, pid_t thread, long address, long argument) {
+    return syscall(SYS_ptrace, request, (long)thread, address, argument);
+}
+
+static const char *in_proc(pid_t thread, const char *name) {
+    static char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", (int)thread, name);
+    return path;
+}
+
+static void add_block(FILE *file, uint64_t address, const void *content, ssize_t size) {
+    uint64_t header[] = {address, size > 0 ? (uint64_t)size : 0};
+    fwrite(header, sizeof header, 1, file);
+    fwrite(content, (size_t)header[1], 1, file);
+}
+
+/* Reads as much as there is from an offset on. */
+static ssize_t read_from(const char *path, uint64_t offset) {
+    int file = open(path, O_RDONLY);
+    size_t size = 0;
+    for (ssize_t count; (count = pread(file, data + size, sizeof data - size, (off_t)(offset + size))) > 0;) {
+        size += (size_t)count;
+    }
+    close(file);
+    return (ssize_t)size;
+}
+
+static void add_stack(FILE *file, pid_t thread, uint64_t pointer) {
+    uint64_t first = (pointer - 128) / PAGE * PAGE;
+    /* After an overflow, the stack pointer lies below the stack. */
+    for (uint64_t page = first; page < first + MOST_STACK; page += PAGE) {
+        ssize_t size = read_from(in_proc(thread, "mem"), page);
+        if (!size) continue;
+        add_block(file, page, data, size);
+        return;
+    }
+}
+
+static void write_snapshot(const char *folder, pid_t process, pid_t thread, const siginfo_t *cause) {
+    unsigned long registers[34];
+    struct iovec room = {registers, sizeof registers};
+    struct timespec now;
+    snprintf(data, sizeof data, "%s/stack.%d", folder, (int)thread);
+    FILE *file = trace(GET_REGISTERS, thread, NT_PRSTATUS, (long)&room) ? NULL : fopen(data, "w");
+    if (!file) return;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t facts[] = {MACHINE, process, thread, cause->si_signo, cause->si_code, (int64_t)(uintptr_t)cause->si_addr,
+                       0, (int64_t)now.tv_sec * 1000000000 + now.tv_nsec};
+    add_block(file, FACTS, facts, sizeof facts);
+    add_block(file, CORE_REGISTERS, registers, (ssize_t)room.iov_len);
+    add_block(file, THREAD_NAME, data, read_from(in_proc(thread, "comm"), 0) - 1);
+    add_block(file, PROGRAM, data, readlink(in_proc(thread, "exe"), data, sizeof data));
+    add_stack(file, thread, registers[STACK_POINTER]);
+    add_block(file, MAPS, data, read_from(in_proc(thread, "maps"), 0));
+    snprintf(data, sizeof data, "%s/log", folder);
+    if (fclose(file) || !(file = fopen(data, "a"))) return;
+    fprintf(file, "!stack.%d%c", (int)thread, 0);
+    fclose(file);
+}
+
+static bool is_crash(int number) {
+    return number == SIGSEGV || number == SIGBUS || number == SIGILL || number == SIGFPE || number == SIGABRT ||
+           number == SIGTRAP;
+}
+
+static void follow(const char *folder, pid_t process) {
+    siginfo_t cause = {0}, time_is_up = {.si_signo = SIGSTKFLT};
+    pid_t culprit = 0;
+    int programs = 0;
+    for (pid_t thread, status; (thread = waitpid(-1, &status, __WALL)) > 0;) {
+        int event = status >> 16, number = WSTOPSIG(status);
+        unsigned long ending = 0;
+        if (!WIFSTOPPED(status)) continue;
+        if (!event && is_crash(number) && !trace(GET_SIGINFO, thread, 0, (long)&cause)) culprit = thread;
+        if (event == ON_EXIT && !trace(GET_MESSAGE, thread, 0, (long)&ending)) {
+            int killer = (int)(ending & 0x7f);
+            if (killer == SIGSTKFLT) write_snapshot(folder, process, thread, &time_is_up);
+            if (thread == culprit && killer == cause.si_signo) write_snapshot(folder, process, thread, &cause);
+        }
+        if (event == ON_EXEC && programs++) return; /* the next program may be a debugger's */
+        trace(event == ON_STOP && number != SIGTRAP ? LISTEN : CONTINUE, thread, 0, event ? 0 : number);
+    }
+}
+
+/* In the child that is about to become the program. Its tracer is no child of its own, so it never waits for that. */
+void start_tracer(char **environment) {
+    const char *folder = find_variable(environment, VARIABLE);
+    pid_t process = getpid();
+    int ready[2];
+    if (!folder || pipe(ready)) return;
+    folder += sizeof VARIABLE;
+    change_variable(environment, VARIABLE);
+    prctl(SET_TRACER, -1L, 0L, 0L, 0L);
+    pid_t child = fork();
+    if (child == 0 && fork() == 0) {
+        bool is_tracing = !trace(SEIZE, process, 0, 1 << ON_CLONE | 1 << ON_EXEC | 1 << ON_EXIT);
+        for (int fd = 0; fd < 1024; fd++) {
+            if (fd != ready[1]) close(fd);
+        }
+        close(ready[1]);
+        umask(077);
+        signal(SIGCHLD, SIG_DFL);
+        if (is_tracing) follow(folder, process);
+    }
+    if (child == 0) _exit(0);
+    close(ready[1]);
+    while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
+    while (read(ready[0], data, 1) < 0 && errno == EINTR) continue;
+    close(ready[0]);
+    prctl(SET_TRACER, 0L, 0L, 0L, 0L);
+}
