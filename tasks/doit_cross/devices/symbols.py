@@ -44,9 +44,9 @@ def symbolise(log: str, on_host: Callable[[str], str | None]) -> str:
         for number, (function, place) in zip(addresses, look_up(source, list(addresses.values())), strict=False):
             if function != "??":
                 lines[number] += f"\n        {function}" + (
-                    "" if place.startswith("??") else f" at {os.path.normpath(from_root(place))}"
+                    "" if place.startswith("??") else f" at {source_place(place)}"
                 )
-    return "\n".join(from_root(line) if _SANITIZERS_PLACE.match(line) else line for line in lines)
+    return "\n".join(_from_root(line) if _SANITIZERS_PLACE.match(line) else line for line in lines)
 
 
 def look_up(source: str, addresses: list[str]) -> list[tuple[str, str]]:
@@ -69,5 +69,11 @@ def without_dump(device_log: str, dump: str) -> str:
     return "\n".join(line for line in device_log.split("\n") if not (writer and writer[1] in line))
 
 
-def from_root(text: str) -> str:
+def source_place(place: str) -> str:
+    """Return a symboliser's `file:line` from the project's root."""
+    place = _from_root(_from_root(place))  # with DWARF 5, the compile's folder may come twice
+    return os.path.normpath(place) if place else ""  # ccache names a source from that folder
+
+
+def _from_root(text: str) -> str:
     return _JOINED.sub(lambda path: path[0] if path[0][0] == "/" and os.path.exists(path[0]) else path["source"], text)

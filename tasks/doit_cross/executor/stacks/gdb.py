@@ -1,14 +1,13 @@
 """Asking gdb for the frames in a core file."""
 
 import contextlib
-import os
 import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from doit_cross.devices.symbols import from_root
+from doit_cross.devices.symbols import source_place
 from doit_cross.executor.stacks.code import Code
 from doit_cross.executor.stacks.core_file import core_file
 from doit_cross.executor.stacks.snapshot import Snapshot
@@ -33,11 +32,6 @@ class Frame(NamedTuple):
     address: int
     function: str = ""
     place: str = ""
-
-
-def source_place(place: str) -> str:
-    """Return a `file:line` from the project's root. With ccache, a source is named from the build folder."""
-    return os.path.normpath(from_root(place)) if place else ""
 
 
 def backtraces(gdb: Path, threads: Sequence[Snapshot], codes: Sequence[Code]) -> list[list[Frame]]:

@@ -6,11 +6,11 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from doit_cross.devices.symbols import look_up
+from doit_cross.devices.symbols import look_up, source_place
 from doit_cross.executor.stacks.arm_search import as_callers, return_addresses
 from doit_cross.executor.stacks.code import Code
 from doit_cross.executor.stacks.core_file import signature_mask
-from doit_cross.executor.stacks.gdb import MOST_FRAMES, Frame, backtraces, source_place
+from doit_cross.executor.stacks.gdb import MOST_FRAMES, Frame, backtraces
 from doit_cross.executor.stacks.snapshot import ARM, Snapshot
 
 GAP = Frame(0, "<frames without unwind tables>")
