@@ -75,6 +75,23 @@ def test_last_failures_go_first_and_then_the_longest(project, phone):
     assert order("", 0) == ["plain", "reports", "model"]
 
 
+def test_tests_that_the_device_queues_take_turns_whatever_their_end(tmp_path, phone):
+    """They are queued because they were short last time. A test's wait for its turn is not its own time."""
+    checkout = probes(tmp_path / "p", "".join(f"probe({name} exit 0)\n" for name in ("slow", "b", "c", "d")))
+    checkout.write({"doit-cross.toml": '[tests.slow]\nargs = ["exit", "1"]'})
+    checkout.doit("test_arm", *on(phone), code=1)
+    alone = (
+        "absent /data/local/tmp/busy write /data/local/tmp/busy x sleep {} remove /data/local/tmp/busy exit {}".format
+    )
+    ends = {"slow": alone(3500, 0), "b": alone(50, 1), "c": alone(50, 0), "d": alone(50, 0)}
+    limits = "[run]\ntimeout = 3\n[tests.'slo?']\ntimeout = 60\n"
+    sections = (f"[tests.{name}]\nargs = {words.split()}\n" for name, words in ends.items())
+    checkout.write({"doit-cross.toml": limits + "".join(sections)})
+    outcome = checkout.doit("test_arm", *on(phone), code=1)
+    assert outcome.verdicts == {"slow": "passed", "b": "failed", "c": "passed", "d": "passed"}
+    assert "again" not in outcome.output
+
+
 def test_a_path_into_the_checkout_is_not_run_where_paths_are_not_mapped(project, phone):
     project.doit("test_arm", "--test_name=hidden_path", *on(phone))
     project.write({"doit-cross.local.toml": "devices.map_paths = false"})

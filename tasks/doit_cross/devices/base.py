@@ -142,6 +142,9 @@ class Launch(Struct, frozen=True, kw_only=True):
     """Seconds for which the program's children may go on printing, once it has ended."""
     background_processes: ExitStack | None = None
     """If given, what the program leaves running is ended only when this is closed."""
+    queue: ExitStack | None = None
+    """If given, a phone or board starts the program after the other queued ones. Unless it exits with 0, the next
+    waits until this is closed."""
     name: str | None = None
     """The argv[0] that a program on a phone or board sees, if that is not its path."""
     cores: int = 0
@@ -167,6 +170,7 @@ class ProcessExit(Struct, frozen=True, kw_only=True):
     left_processes: bool = False
     """Whether child processes are still running."""
     seconds: float = 0.0
+    queued_seconds: float = 0.0
     peak_memory_kb: int = 0
     """The peak memory use. This is known only on phones and boards."""
     began_ns: int = 0

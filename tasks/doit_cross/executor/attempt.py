@@ -51,6 +51,8 @@ class Staged(Struct, frozen=True):
     collector: InputCollector
     meter: Meter
     asked_last_time: Sequence[str] = ()
+    queue: ExitStack | None = None
+    """See `Launch.queue`."""
 
 
 def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack | None) -> Attempt:
@@ -74,6 +76,7 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
         launch = replace(launch, new_deadline=lambda: output.deadline, grace=grace, background_processes=background)
         if isinstance(place, DevicePlace):
             place.mirror.snapshots.clear()
+            launch = replace(launch, queue=staged.queue)
         if isinstance(place, DevicePlace) or STACKS_VARIABLE in launch.env:
             launch = replace(launch, timeout_signal=TIME_IS_UP)
         end = place.run(serving.enter_context(launcher.serving(launch)) if launcher else launch, output)

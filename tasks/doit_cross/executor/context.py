@@ -98,6 +98,10 @@ class BuildContext:
     def path_map(self) -> PathMapper:
         return PathMapper(self.build)
 
+    def retries(self, test: TestSpec) -> int:
+        given = (self.session.options.retries, test.retries, self.build.settings.run.retries)
+        return next(each for each in given if each is not None)
+
     def results_folder(self, test: str) -> Path:
         return results_archive(self.session, self.build, test).with_suffix(".d")
 

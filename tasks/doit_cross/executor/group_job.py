@@ -19,6 +19,7 @@ from doit_cross.model.results import FAILURES
 from doit_cross.observe.footprint import Footprint
 
 _MOST_EDITS = 3
+_SHORT_SECONDS = 1
 
 
 class GroupJob(Job):
@@ -62,6 +63,9 @@ class GroupJob(Job):
         staged = [each for device in devices for each in cache.collector.for_sandbox(group.tests, device.info)]
         is_plain = len(group.tests) == 1 and not (self.locks or self.serial or server)
         self.can_prepare_early = is_plain and bool(staged) and all(map(self._has_little_data, staged))
+        starts_once = self._repeat == 1 and not (self._maxfail or cache.context.retries(group.tests[0]))
+        is_short = cache.last_seconds(group.tests[0].name) < _SHORT_SECONDS
+        self.can_queue = starts_once and is_short and all(device.slots == 1 for device in devices)
         self.rank = cache.rank(group.tests, lookup.reasons) + ((0,) if self.can_prepare_early else (1,))
 
     def sandbox_spec(self, device: Device) -> SandboxSpec:
@@ -70,7 +74,7 @@ class GroupJob(Job):
     def new_run(self, device: Device) -> GroupRun:
         run = GroupRun(self.cache, self._suite, self.group, device, self._server, self.lookup.upstream)
         run.meter, run.on_footprint = self.meter, self.on_footprint
-        run.can_move = len(self.devices) > 1
+        run.can_move, run.is_queued = len(self.devices) > 1, self.is_queued
         earlier = (each.result for outcomes in self._runs for each in outcomes.values())
         run.failed_before = {result.name for result in earlier if result.status != "passed"}
         return run

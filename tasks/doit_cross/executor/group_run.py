@@ -46,6 +46,8 @@ class GroupRun:
         self.meter = Meter()
         self.can_move = False
         """Whether another device could take the group, if this one cannot run a script's program."""
+        self.is_queued = False
+        """Whether its one test may be sent while another runs, for the device to start."""
         self.failed_before: set[str] = set()
         """The tests that did not pass in an earlier pass through the group."""
         self.inputs_seen: dict[str, str] | None = {}
@@ -155,12 +157,8 @@ class GroupRun:
         )
         inputs = collector.inputs_of(test, info)
         now = self._collector if place.sandbox or self._server else InputCollector(self._context, hides=False)
-        return Staged(inputs, place, self._device, now, self.meter, self._asked_last_time(test))
-
-    def _retries(self, test: TestSpec) -> int:
-        if self._session.options.retries is not None:
-            return self._session.options.retries
-        return self._suite.build.settings.run.retries if test.retries is None else test.retries
+        queue = self._background if self.is_queued else None
+        return Staged(inputs, place, self._device, now, self.meter, self._asked_last_time(test), queue)
 
     def _attempts(self, staged: Staged, log: Path) -> tuple[Attempt, list[FailedAttempt], str]:
         """Return the last attempt, the earlier ones, and its caveat. The earlier logs stay beside the last one."""
@@ -168,13 +166,17 @@ class GroupRun:
         while True:
             began = time.monotonic()
             last, caveat = self._attempt(staged, log)
-            if last.verdict.status in ("passed", "skipped") or len(earlier) >= self._retries(staged.inputs.test):
+            if last.verdict.status in ("passed", "skipped") or len(earlier) >= self._context.retries(
+                staged.inputs.test
+            ):
                 break
             message, seconds = redact(last.verdict.message), round(last.end.seconds, 3)
             earlier.append(FailedAttempt(status=last.verdict.status, message=message, seconds=seconds))
             log.replace(log.with_suffix(f".attempt{len(earlier)}.log"))
         remote = remote_of(self._device) if last.verdict.status in FAILURES else None
-        device_log = without_dump(remote.log_since(began), last.end.crash_log) if remote else ""
+        device_log = (
+            without_dump(remote.log_since(began + last.end.queued_seconds), last.end.crash_log) if remote else ""
+        )
         if parts := [part for part in (last.end.crash_log, device_log and f"{DEVICE_LOG}\n{device_log}") if part]:
             with log.open("a", errors="replace") as file:
                 file.writelines(f"\n{redact(part)}\n" for part in parts)

@@ -24,6 +24,8 @@ class Job:
         self.processors = 1
         self.can_prepare_early = False
         """Whether the job's sandbox may be filled while another such job runs on the device."""
+        self.can_queue = False
+        """Whether such a job may also leave it to the device to start it after another that may."""
         self.reconnect_timeout = 0.0
         """Seconds to wait for a lost device."""
         self.prefetched_to: Device | None = None
@@ -31,6 +33,10 @@ class Job:
         self.is_done = False
         self.losses = 0
         self.error: BaseException | None = None
+
+    @property
+    def is_queued(self) -> bool:
+        return self.can_queue and self.can_prepare_early
 
     def sandbox_spec(self, device: Device) -> SandboxSpec:
         """Return the files that may be sent to the device before the job starts."""

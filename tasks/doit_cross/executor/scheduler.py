@@ -174,7 +174,8 @@ class Scheduler:
             while job in self._prepared:
                 if self._is_closed or cancelled.is_set() or device in {*self._reconnecting, *self._lost}:
                     raise _Requeue
-                if self._jobs_on(device) == [job]:
+                jobs = self._jobs_on(device)
+                if jobs == [job] or all(each.is_queued for each in jobs):
                     self._prepared.remove(job)
                     self._changed.notify_all()
                 elif self._other_device_idle(job, device):

@@ -51,6 +51,8 @@ class RequestKind(IntEnum):
     CHANGES = 25
     EXAMINE = 26
     READ_LINK = 27
+    QUEUE = 28
+    DEQUEUE = 29
 
 
 class ReplyKind(IntEnum):
@@ -65,6 +67,7 @@ class ReplyKind(IntEnum):
     ALIVE = 7
     QUESTION = 8
     KEPT = 9
+    STARTED = 10
 
 
 class Placement(IntEnum):

@@ -133,6 +133,12 @@ void tend_processes(void);
 bool is_awaited(uint32_t id);
 Handler handle_run, handle_stdin, handle_consumed, handle_kill, handle_signal;
 
+/* queue.c: running them in turn. */
+
+void start_next(void (*answer)(uint8_t kind, Request *request));
+void end_turn(uint32_t id);
+Handler handle_queue, handle_dequeue;
+
 /* descriptors.c: their other descriptors. */
 
 enum { MAX_DESCRIPTORS = 32 };

@@ -48,6 +48,8 @@ static const Route ROUTES[REQUEST_KINDS] = {
     [REQUEST_CHANGES] = {handle_changes, "n", "", NOTHING},
     [REQUEST_EXAMINE] = {handle_examine, "", "t", NOTHING},
     [REQUEST_READ_LINK] = {handle_read_link, "", "p", FOLDER},
+    [REQUEST_QUEUE] = {handle_queue, "nnntnn", "t", NOTHING},
+    [REQUEST_DEQUEUE] = {handle_dequeue, "n", "", NOTHING},
 };
 
 static int carry_out(uint8_t kind, Request *request) {
@@ -90,6 +92,7 @@ static void serve(void) {
         exit_if_lease_expired();
         pass_questions(is_awaited);
         tend_processes();
+        start_next(answer);
         flush_stream();
         int timeout_ms = TICK_MS;
         size_t count = 1 + watch_processes(watched + 1, &timeout_ms);

@@ -28,7 +28,7 @@ enum Stage {
 typedef struct {
     enum Stage stage;
     uint32_t id, kill_id, stdin_id; /* the requests to answer; 0 is none */
-    bool is_answered, may_ask, has_no_strays;
+    bool is_answered, has_succeeded, may_ask, has_no_strays;
     pid_t pid;
     volatile pid_t *group; /* its entry in the guard's table; 0 once the group is empty, as its id may be reused */
     uint64_t flags, grace_ms, cores, began_us, stage_began_us, unconsumed;
@@ -292,6 +292,7 @@ static void reap(Process *process) {
     struct rusage usage;
     if (wait4(process->pid, &status, WNOHANG, &usage) != process->pid) return;
     enter(process, GRACE);
+    process->has_succeeded = !status;
     if (read(process->start_error, &error, sizeof error) != sizeof error) error = 0;
     Buffer report = {0};
     put_number(&report, (uint64_t)process->pid);
@@ -335,6 +336,7 @@ static void tend(Process *process) {
     if (process->stage == DYING && (!signal_all(process, SIGKILL) || stage_ms(process) >= DYING_MS)) {
         answer_run(process, REPLY_DONE);
         answer(&process->kill_id);
+        if (process->has_succeeded) end_turn(process->id);
         release(process);
     }
 }

@@ -49,6 +49,8 @@ enum RequestKind {
     REQUEST_CHANGES,      /* the number of an inotify instance -> its new events, as bytes... */
     REQUEST_EXAMINE,      /* any paths... -> the status of the files that they lead to */
     REQUEST_READ_LINK,    /* paths... -> the text of each, which is empty if it is no link */
+    REQUEST_QUEUE,        /* as RUN, which it becomes after STARTED; see queue.c */
+    REQUEST_DEQUEUE,      /* the id of a QUEUE, which ends with DONE if it has not started; no reply */
     REQUEST_KINDS
 };
 
@@ -62,7 +64,8 @@ enum ReplyKind {
                    * of day in microseconds, bytes with each descriptor's offset as a number */
     REPLY_ALIVE,  /* says that a long request is under way */
     REPLY_QUESTION, /* the asker, bytes */
-    REPLY_KEPT      /* health. The program has left processes running, which may still ask. */
+    REPLY_KEPT,     /* health. The program has left processes running, which may still ask. */
+    REPLY_STARTED
 };
 
 enum Placement {

@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 import threading
+import time
 from collections.abc import Collection
 
 from doit_cross.devices.base import Status
@@ -23,6 +24,7 @@ class OwnFiles:
         self.connection, self._store = connection, store
         self._hashes = store.read(_KIND, connection.name, dict[str, tuple[Status, str]]) or {}
         self._at_first: dict[str, str] = {}
+        self._read: set[str] = set()
         self._lock = threading.Lock()
 
     def at_first(self, keys: Collection[str]) -> dict[str, str]:
@@ -37,9 +39,13 @@ class OwnFiles:
     def states(self, keys: Collection[str], found: dict[str, Status]) -> dict[str, str]:
         """Return the states of files that have just been examined."""
         with self._lock:
-            known = dict(self._hashes)
+            self._read.clear()
             states = {key: self._state(key[0], key[1:], found.get(key[1:])) for key in keys}
-            if known != self._hashes:
+            if self._read:  # the next test may be running by now
+                now = self.examine(self._read)
+                for path in (path for path in self._read if now.get(path) != found[path]):
+                    self._hashes.pop(path, None)
+                    states |= {key: f"changing at {time.time_ns()}" for key in keys if key[1:] == path}
                 self._store.write(_KIND, self.connection.name, self._hashes)
         return states
 
@@ -54,11 +60,13 @@ class OwnFiles:
             return f"{status.mode:o}"
         if (known := self._hashes.get(path)) and known[0] == status:
             return known[1]
+        self._read.add(path)
         md5 = file_requests.md5_of(self.connection, path) if status.size <= _LARGEST_HASHED else None
         self._hashes[path] = status, md5.hex() if md5 else f"{status.size} {status.mtime_ns} {status.ctime_ns}"
         return self._hashes[path][1]
 
     def _listing(self, path: str) -> str:
+        self._read.add(path)
         try:
             names = file_requests.listing(self.connection, f"{path}/", shallow=True)
         except RequestFailed:

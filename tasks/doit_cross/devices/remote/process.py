@@ -52,9 +52,10 @@ class RemoteProcess:
         files = [f"{d.number} {d.access + 4 * d.appends} {d.offset} {d.path}" for d in launch.streams.descriptors]
         counts = len(files), len(argv)
         check_cancelled()
-        self._call = connection.call(
-            RequestKind.RUN, flags, grace_ms, launch.cores, launch.cwd, *counts, *files, *argv, *changes
-        )
+        kind = RequestKind.QUEUE if launch.queue else RequestKind.RUN
+        self._call = connection.call(kind, flags, grace_ms, launch.cores, launch.cwd, *counts, *files, *argv, *changes)
+        if launch.queue:
+            launch.queue.callback(self._dequeue)
 
     def wait(self, output: Callable[[bytes], None]) -> ProcessExit:
         """Forward the program's output until it ends. A timeout or any exception kills its process group."""
@@ -65,7 +66,8 @@ class RemoteProcess:
                 stack.callback(sender.join)
                 stack.callback(stdin.stop)
             try:
-                ended = self._follow(output)
+                queued_seconds = self._await_turn() if self._launch.queue else 0.0
+                ended = replace(self._follow(output), queued_seconds=queued_seconds)
             except BaseException:
                 self.kill()
                 raise
@@ -83,6 +85,20 @@ class RemoteProcess:
         """
         with contextlib.suppress(CrossError):
             self._connection.call(RequestKind.KILL, self._call.id).result(cleaning_up=True)
+
+    def _await_turn(self) -> float:
+        began = time.monotonic()
+        try:
+            while not self._call.next_reply(began):
+                pass
+        except BaseException:
+            self._dequeue()
+            raise
+        return time.monotonic() - began
+
+    def _dequeue(self) -> None:
+        with contextlib.suppress(CrossError):
+            self._connection.send(protocol.encode(RequestKind.DEQUEUE, self._call.id))
 
     def _answer_until_done(self) -> None:
         """Serve the processes that the program left running."""

@@ -1,6 +1,7 @@
 """The decision of whether a test's pass still holds, and why not. A real run and the `why` verb both use it."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -63,6 +64,9 @@ class ResultCache:
     def last_footprint(self, name: str) -> Footprint | None:
         """Return the footprint of a test's last run, as it was when first asked for."""
         return last.footprint if (last := self._last(name)) else None
+
+    def last_seconds(self, name: str) -> float:
+        return last.seconds if (last := self._last(name)) else math.inf
 
     @functools.cached_property
     def shared(self) -> "SharedPasses | None":

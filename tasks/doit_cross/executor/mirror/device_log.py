@@ -14,6 +14,7 @@ from doit_cross.system.files import display_path, is_within
 
 _USES = dict.fromkeys("RSX", READ) | dict.fromkeys("AIH", CHANGE) | {"L": LIST} | dict.fromkeys("QPMKWaiDFN", LOOK)
 _WRITES = "WAaIiHDFN"
+_FOUND = frozenset("RSXQPL")
 _VOLATILE = re.compile(r"/(proc|sys|dev|run|var/run|linkerconfig)(/|$)")
 _STRENGTH = (LOOK, READ, LIST, CHANGE)
 
@@ -57,7 +58,7 @@ class DeviceLog:
         use.own |= own_files.states([key for _, key in self._first.values()], found)
         for path, (letter, key) in self._first.items():
             status = found.get(path)
-            has_changed = bool(status) if letter == "M" else letter in "RXQ" and not status
+            has_changed = bool(status) if letter == "M" else letter in _FOUND and not status
             if has_changed or (status and key[0] != "P" and status.ctime_ns >= began_ns):
                 use.unsteady = use.unsteady or f"{path} on the device"
         self._first = {}
@@ -67,7 +68,7 @@ class DeviceLog:
         return list(self._first)
 
     def note_own(self, path: str) -> None:
-        self._first.setdefault(path, ("P", f"P{path}"))
+        self._first.setdefault(path, ("", f"P{path}"))
 
     def is_hosts(self, path: str) -> bool:
         """Return whether a path in the mirror stands for this host's. Any other is the device's own, as /tmp is."""
