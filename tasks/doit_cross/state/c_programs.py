@@ -20,7 +20,8 @@ from doit_cross.system.trimming import mark_used, trim
 from doit_cross.system.user_cache import user_cache_folder
 
 INSTALL_COMPILER = f"this host needs a C compiler; {install_advice('gcc libc6-dev')}"
-LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-delete-null-pointer-checks")
+LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-delete-null-pointer-checks", "-foptimize-sibling-calls")
+"""Our dlopen must end in a jump, or the loader would search the library's RUNPATH in place of the caller's."""
 
 _HOST_COMPILERS = ("cc", "gcc", "clang")  # not $CC, which often names a cross compiler
 _OPTIONS = ("-std=gnu11", "-O1", "-w", "-s", "-Wl,--as-needed")
