@@ -74,7 +74,8 @@ def test_every_kind_of_crash_and_timeout_under_qemu(project):
 
 
 def test_on_this_host(project):
-    check(project, ["null", "thread_overflow", "raises_again", "deadlock", "expected"], "test_server", WITH_LINES)
+    names = ["null", "thread_overflow", "raises_again", "expected", "static_script", "static_assert", "static_deadlock"]
+    check(project, names, "test_server", WITH_LINES)
 
 
 @pytest.mark.parametrize(("program", "variant"), [("faults", "host"), ("faults", "armlinux"), ("static", "armlinux")])

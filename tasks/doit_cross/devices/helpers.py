@@ -24,18 +24,20 @@ Helper = Literal[
     "client",
     "stopwatch",
     "qemu library",
+    "strace library",
     "guest library",
     "device library",
     "64-bit library",
     "load check",
     "load check library",
 ]
-_FOR_THIS_HOST = ("client", "stopwatch", "qemu library")
+_FOR_THIS_HOST = ("client", "stopwatch", "qemu library", "strace library")
 _AGENTS = {False: "device agent", True: "static device agent"}
 _RECIPES: dict[Helper, tuple[tuple[str, ...], list[Path]]] = {
     "client": ((), [_NATIVE / "client.c"]),
     "stopwatch": ((), [_NATIVE / "stopwatch.c"]),
     "qemu library": (LIBRARY, [_NATIVE / "qemu_core.c"]),
+    "strace library": ((*LIBRARY, "-DIN_STRACE"), [SOURCE_FOLDER / "tracer.c"]),
     "guest library": ((*LIBRARY, "-DUNDER_QEMU"), SOURCES),
     "device library": ((*LIBRARY, "-DON_DEVICE"), SOURCES),
     "64-bit library": ((*LIBRARY, "-DON_DEVICE"), SOURCES),
@@ -98,6 +100,8 @@ def programs_for_tests(session: Session, build: Build) -> dict[str, Path]:
     variant, wanted = build.variant, list[Helper](["client", "device library"])
     if variant.os == "armlinux":
         wanted += ("guest library", "qemu library")
+    if variant.is_host:
+        wanted.append("strace library")
     if variant.os == "android" and ABIS[variant.abi].bits == 32:
         wanted.append("64-bit library")
     files = {_name(helper, build): session.service(Helpers).file(helper, build) for helper in wanted}

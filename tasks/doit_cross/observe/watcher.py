@@ -31,6 +31,8 @@ PART = "p"
 """The start of the name of a compiler's log, and the event by which its job's log refers to that."""
 COMPLETE = ".complete"
 """The marker file that the library removes if it fails to log an event."""
+IN_STRACE = ".in-strace"
+"""The file beside the logs that may name a library to preload into strace."""
 FIRST_PROGRAM = ("/usr/bin/nice", "-n0")
 """This loads the library and changes nothing, so the library can tell whether the command itself needs strace."""
 
@@ -45,7 +47,8 @@ log=$folder/$1.strace
 shift
 [ -e "$folder/.probe" ] || {{ {strace} "$log" /bin/sh -c : && mv "$log" "$folder/.probe"; }} 2>/dev/null
 [ -e "$folder/.probe" ] || exec "$@"
-exec {strace} "$log" /bin/sh -c 'exec "$@" 2>&9 9>&-' sh "$@" 9>&2 2>/dev/null
+[ -e "$folder/.in-strace" ] && read -r LD_PRELOAD <"$folder/.in-strace" && export LD_PRELOAD
+exec {strace} "$log" -E LD_PRELOAD /bin/sh -c 'exec "$@" 2>&9 9>&-' sh "$@" 9>&2 2>/dev/null
 """
 
 

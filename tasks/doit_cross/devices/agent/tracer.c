@@ -2,6 +2,8 @@
  *
  * DOIT_CROSS_TRACE names the folder of the library's log, and observe/preload/snapshot.c has the format. The tracer
  * passes every signal on, and looks at a thread only once that is ending. It leaves the program's children alone.
+ *
+ * On the host, strace is such a program's tracer already. With -DIN_STRACE, this file is a library to preload into that.
  */
 #include "agent.h"
 
@@ -28,7 +30,6 @@ enum { MACHINE = EM_X86_64, STACK_POINTER = 19 };
 enum { MACHINE = EM_386, STACK_POINTER = 15 };
 #endif
 
-static const char VARIABLE[] = "DOIT_CROSS_TRACE";
 static char data[MOST_STACK];
 
 static long trace(long request, pid_t thread, long address, long argument) {
@@ -69,15 +70,22 @@ static void add_stack(FILE *file, pid_t thread, uint64_t pointer) {
     }
 }
 
-static void write_snapshot(const char *folder, pid_t process, pid_t thread, const siginfo_t *cause) {
+static long process_of(pid_t thread) {
+    data[read_from(in_proc(thread, "status"), 0) % MOST_STACK] = '\0';
+    const char *line = strstr(data, "\nTgid:");
+    return line ? strtol(line + strlen("\nTgid:"), NULL, 10) : thread;
+}
+
+static void write_snapshot(const char *folder, pid_t thread, const siginfo_t *cause) {
     unsigned long registers[34];
     struct iovec room = {registers, sizeof registers};
     struct timespec now;
     snprintf(data, sizeof data, "%s/stack.%d", folder, (int)thread);
     FILE *file = trace(GET_REGISTERS, thread, NT_PRSTATUS, (long)&room) ? NULL : fopen(data, "w");
     if (!file) return;
+    fchmod(fileno(file), 0600);
     clock_gettime(CLOCK_MONOTONIC, &now);
-    int64_t facts[] = {MACHINE, process, thread, cause->si_signo, cause->si_code, (int64_t)(uintptr_t)cause->si_addr,
+    int64_t facts[] = {MACHINE, process_of(thread), thread, cause->si_signo, cause->si_code, (int64_t)(uintptr_t)cause->si_addr,
                        0, (int64_t)now.tv_sec * 1000000000 + now.tv_nsec};
     add_block(file, FACTS, facts, sizeof facts);
     add_block(file, CORE_REGISTERS, registers, (ssize_t)room.iov_len);
@@ -96,21 +104,39 @@ static bool is_crash(int number) {
            number == SIGTRAP;
 }
 
-static void follow(const char *folder, pid_t process) {
-    siginfo_t cause = {0}, time_is_up = {.si_signo = SIGSTKFLT};
-    pid_t culprit = 0;
+/* Call this with each status that wait gives. */
+static void observe(const char *folder, pid_t thread, int status) {
+    static siginfo_t cause, time_is_up = {.si_signo = SIGSTKFLT};
+    static pid_t culprit;
+    int event = status >> 16;
+    unsigned long ending = 0;
+    if (!WIFSTOPPED(status)) return;
+    if (!event && is_crash(WSTOPSIG(status)) && !trace(GET_SIGINFO, thread, 0, (long)&cause)) culprit = thread;
+    if (event != ON_EXIT || trace(GET_MESSAGE, thread, 0, (long)&ending)) return;
+    int killer = (int)(ending & 0x7f);
+    if (killer == SIGSTKFLT) write_snapshot(folder, thread, &time_is_up);
+    if (thread == culprit && killer == cause.si_signo) write_snapshot(folder, thread, &cause);
+}
+
+#ifdef IN_STRACE
+__attribute__((visibility("default"))) pid_t wait4(pid_t whom, int *status, int options, struct rusage *usage) {
+    pid_t thread = (pid_t)syscall(SYS_wait4, whom, status, options, usage);
+    int saved_errno = errno;
+    const char *folder = getenv("DOIT_CROSS_STACKS");
+    if (thread > 0 && status && folder) observe(folder, thread, *status);
+    errno = saved_errno;
+    return thread;
+}
+#else
+static const char VARIABLE[] = "DOIT_CROSS_TRACE";
+
+static void follow(const char *folder) {
     int programs = 0;
-    for (pid_t thread, status; (thread = waitpid(-1, &status, __WALL)) > 0;) {
+    for (int thread, status; (thread = waitpid(-1, &status, __WALL)) > 0;) {
         int event = status >> 16, number = WSTOPSIG(status);
-        unsigned long ending = 0;
-        if (!WIFSTOPPED(status)) continue;
-        if (!event && is_crash(number) && !trace(GET_SIGINFO, thread, 0, (long)&cause)) culprit = thread;
-        if (event == ON_EXIT && !trace(GET_MESSAGE, thread, 0, (long)&ending)) {
-            int killer = (int)(ending & 0x7f);
-            if (killer == SIGSTKFLT) write_snapshot(folder, process, thread, &time_is_up);
-            if (thread == culprit && killer == cause.si_signo) write_snapshot(folder, process, thread, &cause);
-        }
+        observe(folder, thread, status);
         if (event == ON_EXEC && programs++) return; /* the next program may be a debugger's */
+        if (!WIFSTOPPED(status)) continue;
         trace(event == ON_STOP && number != SIGTRAP ? LISTEN : CONTINUE, thread, 0, event ? 0 : number);
     }
 }
@@ -131,9 +157,8 @@ void start_tracer(char **environment) {
             if (fd != ready[1]) close(fd);
         }
         close(ready[1]);
-        umask(077);
         signal(SIGCHLD, SIG_DFL);
-        if (is_tracing) follow(folder, process);
+        if (is_tracing) follow(folder);
     }
     if (child == 0) _exit(0);
     close(ready[1]);
@@ -142,3 +167,4 @@ void start_tracer(char **environment) {
     close(ready[0]);
     prctl(SET_TRACER, 0L, 0L, 0L, 0L);
 }
+#endif

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from doit_cross.devices.helpers import Helpers
 from doit_cross.executor.context import CHECKS_LEAKS, LOOKS_FOR_TRACER
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.places import DevicePlace, HostPlace, Place
-from doit_cross.observe.watcher import STACKS_VARIABLE
+from doit_cross.observe.watcher import IN_STRACE, STACKS_VARIABLE
 from doit_cross.state.c_programs import plain_path
 from doit_cross.state.signature import fingerprint
 
@@ -21,10 +22,20 @@ def recorded(launch: Launch, place: Place, inputs: TestInputs) -> Launch:
     if isinstance(place, DevicePlace):
         return launch if place.can_ask(inputs) else _with_tracer(launch, place, inputs)
     folder = launch.env.get(STACKS_VARIABLE)
-    if not folder or not place.info.is_qemu or inputs.test.is_script:
+    if not folder:
         return launch
-    binary = place.context.binary(inputs.code[0])
-    return _with_qemus_core(launch, place, inputs, folder) if binary and not binary.interpreter else launch
+    binary = None if inputs.test.is_script else place.context.binary(inputs.code[0])
+    is_static = bool(binary and not binary.interpreter)
+    if place.info.is_qemu:
+        return _with_qemus_core(launch, place, inputs, folder) if is_static else launch
+    if place.context.build.variant.is_host and (is_static or inputs.test.is_script):
+        _preload_in_strace(place, folder)
+    return launch
+
+
+def _preload_in_strace(place: HostPlace, folder: str) -> None:
+    if library := place.context.session.service(Helpers).file("strace library", place.context.build):
+        Path(folder, IN_STRACE).write_bytes(os.fsencode(f"{plain_path(library)}\n"))
 
 
 def _with_tracer(launch: Launch, place: DevicePlace, inputs: TestInputs) -> Launch:
