@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import functools
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -19,7 +20,7 @@ from doit_cross.model.errors import UsageError
 from doit_cross.model.options import Options
 from doit_cross.plan.planner import Plan, Planner
 from doit_cross.plan.requests import Request
-from doit_cross.plan.verbs import CHECKS, QUERIES, help_lines
+from doit_cross.plan.verbs import BUILT_IN, CHECKS, QUERIES, help_lines
 from doit_cross.reports.console import open_console
 from doit_cross.state.session import Session
 from doit_cross.steps.configure import ConfigureStep
@@ -43,7 +44,6 @@ class TaskGraph:
         self._planner, self._index = planner, StepIndex(planner, session)
         self._users = {task.name: task for task in user_tasks}
         self._user_targets = {target: task.name for task in user_tasks for target in task.targets}
-        self._help = help_lines(planner.project.settings, planner.verbs)
         self._to_plan = [name for name in names if name not in self._users and planner.can_plan(name)]
         self._session, self._lenient = session, lenient
         self._visited: set[str] = set()
@@ -123,6 +123,10 @@ class TaskGraph:
             if path.is_file() and not read_list(path) and not self._is_generated(path):
                 raise UsageError(f"{name} names no test", "write one name a line")
 
+    @functools.cached_property
+    def _help(self) -> dict[str, str]:
+        return help_lines(self._planner.project.settings, self._planner.verbs)
+
     def _plan(self) -> Plan:
         """Plan the verbs that were reached, and have users' tasks wait for the builds of their programs."""
         users = [task for name, task in self._users.items() if name in self._visited]
@@ -163,12 +167,8 @@ class TaskGraph:
 
     def _is_known(self, name: str) -> bool:
         creator = self._users.get(name.partition(":")[0])
-        return (
-            name in self._users
-            or name in self._help
-            or bool(creator and creator.loader)
-            or self._planner.can_plan(name)
-        )
+        is_users = name in self._users or bool(creator and creator.loader)
+        return is_users or self._planner.can_plan(name) or name in self._help
 
     def _visit(self, name: str) -> None:
         if name in self._visited:
@@ -181,7 +181,7 @@ class TaskGraph:
             self.checks.append(name)
         elif self._planner.can_plan(name):
             self._to_plan.append(name)
-            for other in self._planner.requests.of(name)[1] if name in self._help else ():
+            for other in self._planner.requests.of(name)[1] if ":" not in name else ():
                 for each in self._expand(other):
                     self._visit(each)
         elif name not in QUERIES and (verb := self._index.verb_with_step(name, self._to_plan)):
@@ -202,7 +202,12 @@ class TaskGraph:
 
     def _tasks(self, session: Session) -> dict[str, Task]:
         tasks: dict[str, Task] = {}
-        for name, doc in self._help.items():
+        # Only a user's task or job can name a verb that was not planned. To find them all would import every plugin.
+        is_plain = not (self._users or self._lenient or self._planner.project.settings.jobs) and all(
+            name in BUILT_IN for name in self._names
+        )
+        docs = {name: BUILT_IN[name].help for name in self._names} if is_plain else self._help
+        for name, doc in docs.items():
             final_steps = [each for end in self.plan.final_steps.get(name, ()) for each in self._end_tasks(end)]
             is_planned = name in self.plan.final_steps or name in self.checks
             tasks[name] = VerbTask(name, doc, final_steps) if is_planned else unplanned_task(name, doc)

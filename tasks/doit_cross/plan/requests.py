@@ -11,7 +11,7 @@ from doit_cross.model.errors import UsageError
 from doit_cross.model.options import Options, Selection
 from doit_cross.model.variant import Variant
 from doit_cross.plan.variants import AXES, axis_values, matrix
-from doit_cross.plan.verbs import BUILT_IN, VerbSpec
+from doit_cross.plan.verbs import BUILT_IN, Verbs, VerbSpec
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -30,7 +30,7 @@ class Request(Struct, frozen=True, kw_only=True):
 class Requests:
     """The expansion of verbs and jobs into requests."""
 
-    def __init__(self, settings: Settings, verbs: dict[str, VerbSpec], options: Options) -> None:
+    def __init__(self, settings: Settings, verbs: Verbs, options: Options) -> None:
         self._settings, self._verbs, self._options = settings, verbs, options
         self._flags = {axis: axis_values(axis, getattr(options, axis)) for axis in AXES}
 

@@ -1,6 +1,8 @@
 """The verbs of a project: the built-in ones, those of plugins, and its jobs."""
 
+import functools
 import re
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -77,16 +79,34 @@ QUERIES = {
 """Verbs that answer a question about the other verbs on the command line."""
 
 
-def known_verbs(settings: Settings) -> dict[str, VerbSpec]:
-    verbs = dict(BUILT_IN)
-    for name in sorted(installed_plugins(), key=lambda name: (not gives_way(name), name)):
-        for verb in plugin_class(name).verbs:
-            taken = verbs.get(verb.name)
-            is_taken = taken and not (gives_way(taken.feature) if taken.feature else verb.name in _GIVE_WAY)
-            if is_taken or verb.name in CHECKS or verb.name in QUERIES:
-                raise UsageError(f"the plugin {name} defines the verb {verb.name} a second time", "uninstall it")
-            verbs[verb.name] = VerbSpec(verb.goal, verb.help, feature=name, not_on_qemu=verb.not_on_qemu)
-    for name in settings.verbs.keys() - verbs.keys():
+class Verbs(Mapping[str, VerbSpec]):
+    """The built-in verbs and the plugins'. The plugins are imported only once a name may be one of theirs."""
+
+    def __getitem__(self, name: str) -> VerbSpec:
+        return BUILT_IN[name] if name in BUILT_IN and name not in _GIVE_WAY else self._all[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    @functools.cached_property
+    def _all(self) -> dict[str, VerbSpec]:
+        verbs = dict(BUILT_IN)
+        for name in sorted(installed_plugins(), key=lambda name: (not gives_way(name), name)):
+            for verb in plugin_class(name).verbs:
+                taken = verbs.get(verb.name)
+                is_taken = taken and not (gives_way(taken.feature) if taken.feature else verb.name in _GIVE_WAY)
+                if is_taken or verb.name in CHECKS or verb.name in QUERIES:
+                    raise UsageError(f"the plugin {name} defines the verb {verb.name} a second time", "uninstall it")
+                verbs[verb.name] = VerbSpec(verb.goal, verb.help, feature=name, not_on_qemu=verb.not_on_qemu)
+        return verbs
+
+
+def known_verbs(settings: Settings) -> Verbs:
+    verbs = Verbs()
+    for name in (name for name in settings.verbs if name not in verbs):
         raise UsageError(f"[verbs.{name}] names no verb", did_you_mean(name, verbs))
     for name in settings.jobs:
         if not re.fullmatch(r"\w[\w-]*", name):
@@ -95,7 +115,7 @@ def known_verbs(settings: Settings) -> dict[str, VerbSpec]:
     return verbs
 
 
-def help_lines(settings: Settings, verbs: dict[str, VerbSpec]) -> dict[str, str]:
+def help_lines(settings: Settings, verbs: Verbs) -> dict[str, str]:
     """Return every verb and job, with its line in `doit list`."""
     jobs = {
         name: job.help or f"job: {', '.join(dict.fromkeys(verb for step in job.steps for verb in step.verbs))}"
