@@ -215,8 +215,7 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
     def _goals_left(self, context: StepContext, codemodel: CodeModel, snapshot: Snapshot) -> list[str] | None:
         """Return what the build tool has to run though nothing changed, or None if only its walk can tell."""
         has_own_targets = not {"all", *codemodel.targets}.issuperset(self.targets)  # such as `install`
-        may_work = has_own_targets or snapshot.forced or self._refills()
-        if may_work or self._programs_left_out(context, codemodel, snapshot.targets):
+        if has_own_targets or snapshot.forced or self._refills():
             return None
         if snapshot.is_complete:
             return []
@@ -274,6 +273,8 @@ class CompileStep(SelfCheckingStep, frozen=True, kw_only=True):
                 from doit_cross.steps.test_targets import starting_tests_early
 
                 linked = stack.enter_context(starting_tests_early(context, self.suites))
+                if reason:  # the first line comes only when the first file is compiled
+                    linked("")
 
             def on_line(text: str) -> None:
                 nonlocal move_bar
