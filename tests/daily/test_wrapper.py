@@ -26,6 +26,7 @@ FILES = {
           const char *who = getenv("WHO");
           printf("program: %s\n", who ? who : "alone");
           if (getenv("OVERRUN")) ((volatile char *)malloc(4))[argc + 2] = 1;
+          if (getenv("CRASH")) return *(volatile char *)0;
           FILE *file = fopen(argv[1], "r");
           return !file || fgetc(file) != '7' || getenv("BREAK");
         }
@@ -80,6 +81,7 @@ def test_a_wrapper_that_starts_nothing_gives_no_verdict(project, flag):
         assert message in outcome.output
 
 
+@pytest.mark.parametrize("flag", ["phone"], indirect=True)
 def test_exec_and_a_pass_that_is_not_recorded(project, flag):
     command = ("exec", "--program=check", flag)
     assert "program: me" in project.doit(*command, "--wrapper=env WHO=me", "--", "absent", code=1).output
@@ -92,6 +94,9 @@ def test_exec_and_a_pass_that_is_not_recorded(project, flag):
 def test_real_tools(project):
     project.doit("test_server", "--test_name=reads,static", "--wrapper=strace -A -o trace.txt")
     assert 'model.txt", O_RDONLY' in (project.root / "build/host/trace.txt").read_text()
+    traced = ("--test_name=reads", "--wrapper=strace -o /dev/null")
+    assert "#00 main" in project.doit("test_server", *traced, env={"CRASH": "1"}, code=1).output
+    assert "valgrind would" in project.doit("test_server", "--test_name=static", "--wrapper=valgrind", code=2).output
     valgrind = ("--test_name=reads", "--wrapper=valgrind -q --error-exitcode=9")
     assert "Invalid write" in project.doit("test_server", *valgrind, env={"OVERRUN": "1"}, code=1).output
     assert "valgrind would check qemu" in project.doit("test_arm", *valgrind, code=2).output

@@ -62,7 +62,8 @@ class HostPlace:
         library = context.session.service(HostTools).library if watch or STACKS_VARIABLE in launch.env else ""
         if library and not (watch or context.can_preload(library, inputs.code[0])):
             library = ""
-        launch = self._wrapped(launch, inputs, watch, logs=bool(library))
+        if test.wrapper and not test.is_script:
+            launch = self._wrapped(launch, inputs, watch, logs=context.can_preload(library, inputs.code[0]))
         if not library:
             check_can_run_alone(context, inputs)
             return launch

@@ -26,7 +26,7 @@ _LOG_START = r'printf "X%s\0" "$1" >>"$0"; shift; exec "$@"'
 
 def wrapped_on_host(place: "HostPlace", launch: Launch, test: TestSpec, watch: TestWatch | None, logs: bool) -> Launch:
     """Return the launch under the test's wrapper. `logs` is whether the library will show that the program started."""
-    if test.is_script or _IS_WRAPPED in test.env:
+    if _IS_WRAPPED in test.env:
         return launch
     session, (name, *arguments) = place.context.session, test.wrapper
     if not (tool := session.machine.which(name)):
@@ -42,7 +42,7 @@ def wrapped_on_host(place: "HostPlace", launch: Launch, test: TestSpec, watch: T
         program = os.path.join(test.cwd, test.argv[0])
         log = watch.expect_start(program)
         if not logs:
-            _refuse_valgrind(test.wrapper, "only what starts the program", "use it with `doit exec`")
+            _refuse_valgrind(test.wrapper, "only what starts the program", "link it dynamically, on a Linux host")
             argv = ("/bin/sh", "-c", _LOG_START, log, program, *argv)
     return replace(launch, argv=(str(tool), *arguments, *argv), env=env)
 
@@ -75,7 +75,10 @@ def check_started(test: TestSpec, watch: TestWatch, output: bytes, root: str) ->
     for program in watch.unstarted():
         said = output.decode(errors="replace").strip().splitlines()[-3:]
         problem = f"{os.path.basename(test.wrapper[0])} did not start {display_path(program, root)}"
-        raise NotGiven(": ".join([problem, *said]), "give --wrapper a command that runs the arguments after it")
+        raise NotGiven(
+            f"{problem}: {' '.join(said)}" if said else problem,
+            "give --wrapper a command that runs the arguments after it",
+        )
 
 
 def named_files(tests: Iterable[TestSpec]) -> set[str]:

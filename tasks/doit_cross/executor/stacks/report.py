@@ -36,8 +36,10 @@ def add_stacks(log: Path, context: BuildContext, end: ProcessExit, folder: Path,
 
 def stacks(context: BuildContext, end: ProcessExit, folder: Path | None, remote: DevicePlace | None) -> str:
     """Return the stacks that explain an end, from the snapshots in a folder of this host's and in a sandbox."""
-    here = _processes(_snapshots_in(folder), end) if folder else []
-    there = _processes(map(read_snapshot, remote.mirror.snapshots), end) if remote else []
+    # A wrapper, such as strace, may end by raising its program's signal.
+    most = _MOST_CRASHES if context.session.options.wrapper else 1
+    here = _processes(_snapshots_in(folder), end, most) if folder else []
+    there = _processes(map(read_snapshot, remote.mirror.snapshots), end, most) if remote else []
     if not (here or there):
         return ""
     with tempfile.TemporaryDirectory(prefix="doit-cross-") as scratch:
@@ -55,12 +57,12 @@ def _snapshots_in(folder: Path) -> Iterator[Snapshot | None]:
         yield from read_core(path)
 
 
-def _processes(found: Iterable[Snapshot | None], end: ProcessExit) -> list[list[Snapshot]]:
+def _processes(found: Iterable[Snapshot | None], end: ProcessExit, most_fatal: int) -> list[list[Snapshot]]:
     """Return the threads of each process that matters, the latest crash first."""
     snapshots = sorted(filter(None, found), key=lambda each: each.time, reverse=True)
     crashes = [each for each in snapshots if each.signal != TIME_IS_UP]
     if end.signal:  # any other crash was a child's, which the test outlived
-        crashes = [each for each in crashes if cause_of(each).startswith(end.signal)][:1]
+        crashes = [each for each in crashes if cause_of(each).startswith(end.signal)][:most_fatal]
     waiting = sorted(
         (each for each in snapshots if each.signal == TIME_IS_UP), key=lambda each: (each.process, each.thread)
     )
