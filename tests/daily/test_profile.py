@@ -58,10 +58,13 @@ def test_a_users_task_or_job_keeps_its_name(tmp_path, name):
     task = '\ndef task_{}():\n    return {{"actions": ["echo mine >>ran.txt"]}}\n'
     project.write({"dodo.py": dodo + task.format(name)})
     assert project.doit(name).ran == {name}
+    project.write({"doit-cross.toml": f'jobs.ci.steps = [{{ verbs = ["{name}"] }}]'})
+    assert project.doit("ci").ran == {name}
+    assert '"args":"ci"' in project.doit("ci_matrix").output
     job = f'features.{name} = "ours"\njobs.{name}.steps = [{{ verbs = ["mine"] }}]'
     project.write({"dodo.py": dodo + task.format("mine"), "doit-cross.toml": job})
     assert project.doit(name).ran == {"mine"}
-    assert (project.root / "ran.txt").read_text() == "mine\n" * 2
+    assert (project.root / "ran.txt").read_text() == "mine\n" * 3
 
 
 def test_reading_odd_names():

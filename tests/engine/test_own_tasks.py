@@ -161,6 +161,7 @@ def test_arguments_after_a_task_go_to_the_verbs(built):
         ("wide", ["armlinux.armv7.gcc", V8]),
         ("wide --variant=armlinux.armv8.gcc", [V8]),
         ("beside", ["android.armv8.clang"]),
+        ("hiding", [V8]),
     ],
 )
 def test_variants_follow_the_flags_verbs_and_jobs(tmp_path, words, expected):
@@ -168,6 +169,7 @@ def test_variants_follow_the_flags_verbs_and_jobs(tmp_path, words, expected):
         default = { arm_abi = "armv7hf" }
         jobs.wide.steps = [{ verbs = ["show"], arm_abi = ["armv7", "armv8"] }]
         jobs.beside.steps = [{ verbs = ["fetch"], arm_os = "android", arm_abi = "armv8" }, { verbs = ["show"] }]
+        jobs.hiding.steps = [{ verbs = ["bench"], arm_abi = "armv8" }]
     """
     project = Checkout(tmp_path / "project", {"dodo.py": SHOWING, "doit-cross.toml": toml})
     run = project.doit(*words.split())

@@ -48,7 +48,10 @@ class Clean(_CleanupCommand, cmd_clean.Clean):
             names = [] if params["cleanall"] else parsed.names
             source = resolve(session.root, planner.project.settings.cmake.source)
             presets = [] if names or options.preset else preset_names(source)
-            planners = (Planner(planner.project, replace(options, preset=each), session.machine) for each in presets)
+            planners = (
+                Planner(planner.project, replace(options, preset=each), session.machine, planner.user_tasks)
+                for each in presets
+            )
             done: set[str] = set()
             for each in (*planners, planner):
                 chosen = self.chosen(each, session, names, with_dependencies=params["cleandep"])

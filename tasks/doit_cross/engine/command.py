@@ -100,7 +100,8 @@ class CrossCommand(DoitCmdBase):
                 checker_cls=content_checker(session.digests) if checker == "md5" else self.get_checker_cls(checker),
                 codec_cls=self.get_codec_cls(params["codec_cls"]),
             )
-            yield session, Planner(project, options, session.machine)
+            user_tasks = {task.name for task in self.loader.user_tasks(self, [])}
+            yield session, Planner(project, options, session.machine, user_tasks)
 
     def build_graph(
         self, planner: Planner, session: Session, names: Sequence[str], *, lenient: bool = False

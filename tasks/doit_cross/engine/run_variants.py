@@ -1,6 +1,7 @@
 """`doit_cross.variants()`: the run's variants, for a `dodo.py` that may still be loading."""
 
 import contextlib
+import functools
 import traceback
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -79,18 +80,25 @@ class RunVariants:
         raise UsageError(reasons or "the flags leave your tasks no variant", "choose another variant")
 
     def _answer(self, line: CommandLine) -> _Answer:
-        key = repr(line._replace(user_tasks=[name for name in line.names if name in line.user_tasks]))
+        project = _project(self._root or Path.cwd())
+        in_jobs = (name for job in project.settings.jobs.values() for step in job.steps for name in step.verbs)
+        line = line._replace(user_tasks=[name for name in (*line.names, *in_jobs) if name in line.user_tasks])
+        key = repr(line)
         if key not in self._answers:
-            self._answers[key] = _resolve(self._root or Path.cwd(), line)
+            self._answers[key] = _resolve(project, line)
         return self._answers[key]
 
 
-def _resolve(root: Path, line: CommandLine) -> _Answer:
+_project = functools.cache(Project)
+
+
+def _resolve(project: Project, line: CommandLine) -> _Answer:
     """Resolve the variants as a dry run does, since a missing tool must stop only the tasks that need it."""
     options = replace(parse_options(line.flags, line.typed_in), dry_run=True)
-    store = Store(root / STATE_FOLDER, lambda text: None, read_only=True)
-    planner = Planner(Project(root), options, ThisMachine(root, store, Digests(store), placeholders=True))
-    requests = planner.requests_of_run(line.names, line.user_tasks)
+    store = Store(project.root / STATE_FOLDER, lambda text: None, read_only=True)
+    machine = ThisMachine(project.root, store, Digests(store), placeholders=True)
+    planner = Planner(project, options, machine, line.user_tasks)
+    requests = planner.requests_of_run(line.names)
     answer = _Answer([], {})
     for variant in dict.fromkeys(variant for request in requests for variant in request.variants):
         build = planner.builds.of(variant)

@@ -92,7 +92,7 @@ class TaskGraph:
         return [name for name in order if self.tasks[name].actions or self.tasks[name].loader]
 
     def request_of(self, task: str, action: OnDevice) -> Request:
-        of_run = self._planner.requests_of_run(self._names, self._users)
+        of_run = self._planner.requests_of_run(self._names)
         return self._planner.program_request(task, action.variant, action.argv[0], of_run)
 
     @cached_property
@@ -244,6 +244,6 @@ class TaskGraph:
 def for_doits_own_commands(root: Path, user_tasks: Sequence[Task], names: Sequence[str]) -> list[Task]:
     """Return the tasks for doit's own commands, such as `help` and `ignore`."""
     session = Session(root, Options(), open_console(root, sys.stderr), read_only=True)
-    planner = Planner(Project(root), session.options, session.machine)
+    planner = Planner(Project(root), session.options, session.machine, {task.name for task in user_tasks})
     steps = [name for name in names if ":" in name]
     return list(TaskGraph(planner, session, user_tasks, steps, lenient=True).tasks.values())

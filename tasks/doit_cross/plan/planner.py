@@ -54,10 +54,12 @@ class Plan(Struct, kw_only=True):
 class Planner:
     """The entry point of planning. It makes a `Plan` from the configuration, flags and plugins."""
 
-    def __init__(self, project: Project, options: Options, machine: ThisMachine) -> None:
-        self.project, self.options, self.machine = project, options, machine
+    def __init__(
+        self, project: Project, options: Options, machine: ThisMachine, user_tasks: Collection[str] = ()
+    ) -> None:
+        self.project, self.options, self.machine, self.user_tasks = project, options, machine, user_tasks
         self.verbs = known_verbs(project.settings)
-        self.requests = Requests(project.settings, self.verbs, options)
+        self.requests = Requests(project.settings, self.verbs, options, user_tasks)
         self.builds = Builds(project, options, machine)
 
     def can_plan(self, verb: str) -> bool:
@@ -73,7 +75,7 @@ class Planner:
     def lacks_program(self, verb: str) -> bool:
         return any(request.verb.goal == "run" and not request.program for request in self.requests.of(verb)[0])
 
-    def requests_of_run(self, names: Iterable[str], user_tasks: Collection[str]) -> list[Request]:
+    def requests_of_run(self, names: Iterable[str]) -> list[Request]:
         """Return the requests by which a command line chooses variants. Those of users' tasks come first."""
         of_tasks: list[Request] = []
         of_verbs: list[Request] = []
@@ -81,10 +83,10 @@ class Planner:
         for name in names:
             if ":" in name and (variant := parse_variant(name.rpartition(":")[2], self.project.features())):
                 of_tasks.append(replace(self.requests.of_task(name), variants=(variant,)))
-            elif name not in user_tasks and (name in self.verbs or name in self.project.settings.jobs):
+            elif name not in self.user_tasks and (name in self.verbs or name in self.project.settings.jobs):
                 of_tasks += self.requests.of_tasks_in(name)
                 of_verbs += (request for request in self.requests.of(name)[0] if request.verb.has_variants)
-            elif name in user_tasks or name not in CHECKS | QUERIES:
+            elif name in self.user_tasks or name not in CHECKS | QUERIES:
                 names_a_task = True
         options = self.options
         has_flags = options.arm_os or options.arm_abi or options.arm_lang or options.devices

@@ -1,6 +1,6 @@
 """Works out what a verb or job requests, after flags and configuration are applied."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +12,8 @@ from doit_cross.model.options import Options, Selection
 from doit_cross.model.variant import Variant
 from doit_cross.plan.variants import AXES, axis_values, matrix
 from doit_cross.plan.verbs import BUILT_IN, Verbs, VerbSpec
+
+_Call = tuple[str, VerbChoices]
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -30,14 +32,13 @@ class Request(Struct, frozen=True, kw_only=True):
 class Requests:
     """The expansion of verbs and jobs into requests."""
 
-    def __init__(self, settings: Settings, verbs: Verbs, options: Options) -> None:
-        self._settings, self._verbs, self._options = settings, verbs, options
+    def __init__(self, settings: Settings, verbs: Verbs, options: Options, user_tasks: Collection[str]) -> None:
+        self._settings, self._verbs, self._options, self._user_tasks = settings, verbs, options, user_tasks
         self._flags = {axis: axis_values(axis, getattr(options, axis)) for axis in AXES}
 
     def of(self, called: str) -> tuple[list[Request], list[str]]:
         """Return the requests of a verb or job, and the names of the other tasks that it calls."""
-        calls = list(self._calls(called, VerbChoices(), ()))
-        verbs = [(name, choices) for name, choices in calls if name in self._verbs]
+        verbs, tasks = self._verbs_and_tasks(called)
         # A flag that names values of a job's matrix selects them. Any other flag replaces that axis.
         picking = {
             axis
@@ -45,7 +46,7 @@ class Requests:
             if any(set(flagged) & set(axis_values(axis, getattr(choices, axis))) for _, choices in verbs)
         }
         requests = [self._request(name, choices, picking) for name, choices in verbs]
-        return requests, [name for name, _ in calls if name not in self._verbs]
+        return requests, [name for name, _ in tasks]
 
     def of_task(self, name: str, choices: VerbChoices | None = None) -> Request:
         """Return the request of a user's task, which takes its variants and devices as `exec` does."""
@@ -53,16 +54,25 @@ class Requests:
 
     def of_tasks_in(self, called: str) -> list[Request]:
         """Return the requests of the users' tasks to which a job gives a step with choices of their own."""
-        calls = list(self._calls(called, VerbChoices(), ()))
-        of_verbs = [choices for name, choices in calls if name in self._verbs and self._verbs[name].has_variants]
-        tasks = ((name, choices) for name, choices in calls if name not in self._verbs)
+        verbs, tasks = self._verbs_and_tasks(called)
+        of_verbs = [choices for name, choices in verbs if self._verbs[name].has_variants]
         return [self.of_task(name, choices) for name, choices in tasks if choices not in (VerbChoices(), *of_verbs)]
 
     def for_variant(self, name: str, variant: Variant) -> Request:
         """Return the request that a verb would make for this variant alone."""
         return replace(self._request(name, VerbChoices(), set()), variants=(variant,))
 
-    def _calls(self, called: str, choices: VerbChoices, within: tuple[str, ...]) -> Iterator[tuple[str, VerbChoices]]:
+    def _verbs_and_tasks(self, called: str) -> tuple[list[_Call], list[_Call]]:
+        """Split what a verb or job calls. In a job, as on the command line, a user's task wins over a verb."""
+        hiding = self._user_tasks if called in self._settings.jobs else ()
+        verbs: list[_Call] = []
+        tasks: list[_Call] = []
+        for name, choices in self._calls(called, VerbChoices(), ()):
+            is_verb = name not in hiding and name in self._verbs
+            (verbs if is_verb else tasks).append((name, choices))
+        return verbs, tasks
+
+    def _calls(self, called: str, choices: VerbChoices, within: tuple[str, ...]) -> Iterator[_Call]:
         job = self._settings.jobs.get(called)
         if job is None or (called in within and called in self._verbs):  # a job may wrap the verb that it hides
             yield called, choices
