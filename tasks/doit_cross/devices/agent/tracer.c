@@ -20,15 +20,12 @@ enum { CONTINUE = 7, GET_SIGINFO = 0x4202, GET_REGISTERS = 0x4204, SEIZE = 0x420
 enum { GET_MESSAGE = 0x4201, ON_CLONE = 3, ON_EXEC = 4, ON_EXIT = 6, ON_STOP = 128, SET_TRACER = 0x59616d61 };
 enum { FACTS = 1, PROGRAM = 3, THREAD_NAME, MAPS, CORE_REGISTERS, MOST_STACK = 1 << 18, PAGE = 4096 };
 
-#if defined(__aarch64__)
-enum { MACHINE = EM_AARCH64, STACK_POINTER = 31 };
-#elif defined(__arm__)
-enum { MACHINE = EM_ARM, STACK_POINTER = 13 };
-#elif defined(__x86_64__)
-enum { MACHINE = EM_X86_64, STACK_POINTER = 19 };
-#else
-enum { MACHINE = EM_386, STACK_POINTER = 15 };
-#endif
+/* The size of its registers tells a program's machine, which may not be ours. */
+typedef struct {
+    size_t size, word, stack_pointer;
+    int machine;
+} Layout;
+static const Layout LAYOUTS[] = {{272, 8, 31, EM_AARCH64}, {72, 4, 13, EM_ARM}, {216, 8, 19, EM_X86_64}, {68, 4, 15, EM_386}};
 
 static char data[MOST_STACK];
 
@@ -77,21 +74,28 @@ static long process_of(pid_t thread) {
 }
 
 static void write_snapshot(const char *folder, pid_t thread, const siginfo_t *cause) {
-    unsigned long registers[34];
+    uint8_t registers[272];
     struct iovec room = {registers, sizeof registers};
     struct timespec now;
+    if (trace(GET_REGISTERS, thread, NT_PRSTATUS, (long)&room)) return;
+    const Layout *layout = NULL;
+    for (size_t i = 0; i < sizeof LAYOUTS / sizeof *LAYOUTS; i++) {
+        if (LAYOUTS[i].size == room.iov_len) layout = &LAYOUTS[i];
+    }
     snprintf(data, sizeof data, "%s/stack.%d", folder, (int)thread);
-    FILE *file = trace(GET_REGISTERS, thread, NT_PRSTATUS, (long)&room) ? NULL : fopen(data, "w");
+    FILE *file = layout ? fopen(data, "w") : NULL;
     if (!file) return;
     fchmod(fileno(file), 0600);
     clock_gettime(CLOCK_MONOTONIC, &now);
-    int64_t facts[] = {MACHINE, process_of(thread), thread, cause->si_signo, cause->si_code, (int64_t)(uintptr_t)cause->si_addr,
+    int64_t facts[] = {layout->machine, process_of(thread), thread, cause->si_signo, cause->si_code, (int64_t)(uintptr_t)cause->si_addr,
                        0, (int64_t)now.tv_sec * 1000000000 + now.tv_nsec};
     add_block(file, FACTS, facts, sizeof facts);
     add_block(file, CORE_REGISTERS, registers, (ssize_t)room.iov_len);
     add_block(file, THREAD_NAME, data, read_from(in_proc(thread, "comm"), 0) - 1);
     add_block(file, PROGRAM, data, readlink(in_proc(thread, "exe"), data, sizeof data));
-    add_stack(file, thread, registers[STACK_POINTER]);
+    uint64_t pointer = 0;
+    memcpy(&pointer, registers + layout->stack_pointer * layout->word, layout->word);
+    add_stack(file, thread, pointer);
     add_block(file, MAPS, data, read_from(in_proc(thread, "maps"), 0));
     snprintf(data, sizeof data, "%s/log", folder);
     if (fclose(file) || !(file = fopen(data, "a"))) return;

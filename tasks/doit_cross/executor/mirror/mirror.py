@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from doit_cross.devices.base import Device, GrowingSandbox, Meter, ProcessExit, SandboxSpec, remote_of
+from doit_cross.devices.remote.connection import RequestFailed
 from doit_cross.executor.inputs.collect import InputCollector, TestInputs
 from doit_cross.executor.inputs.path_map import in_sandbox
 from doit_cross.executor.mirror import beforehand
@@ -234,7 +235,9 @@ class Mirror:
         if watch:
             watch.note_all(events)
         names, self._log.snapshots = self._log.snapshots[-_MOST_SNAPSHOTS:], []
-        self.snapshots += (self.sandbox.read(f"{os.path.dirname(beforehand.LOG)}/{name}") for name in names)
+        for name in names:
+            with contextlib.suppress(RequestFailed):  # no verdict depends on it
+                self.snapshots.append(self.sandbox.read(f"{os.path.dirname(beforehand.LOG)}/{name}"))
         del self.snapshots[:-_MOST_SNAPSHOTS]
 
     def _apply(self, changes: Changes, watch: TestWatch | None, *, is_final: bool = True) -> None:

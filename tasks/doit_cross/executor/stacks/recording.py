@@ -11,7 +11,7 @@ from doit_cross.devices.helpers import Helpers
 from doit_cross.executor.context import CHECKS_LEAKS, LOOKS_FOR_TRACER
 from doit_cross.executor.inputs.collect import TestInputs
 from doit_cross.executor.places import DevicePlace, HostPlace, Place
-from doit_cross.observe.watcher import IN_STRACE, STACKS_VARIABLE
+from doit_cross.observe.watcher import IN_STRACE, STACKS_VARIABLE, HostTools
 from doit_cross.state.c_programs import plain_path
 from doit_cross.state.signature import fingerprint
 
@@ -24,11 +24,12 @@ def recorded(launch: Launch, place: Place, inputs: TestInputs) -> Launch:
     folder = launch.env.get(STACKS_VARIABLE)
     if not folder:
         return launch
-    binary = None if inputs.test.is_script else place.context.binary(inputs.code[0])
-    is_static = bool(binary and not binary.interpreter)
+    context, is_script = place.context, inputs.test.is_script
     if place.info.is_qemu:
-        return _with_qemus_core(launch, place, inputs, folder) if is_static else launch
-    if place.context.build.variant.is_host and (is_static or inputs.test.is_script):
+        binary = None if is_script else context.binary(inputs.code[0])
+        return _with_qemus_core(launch, place, inputs, folder) if binary and not binary.interpreter else launch
+    library = context.session.service(HostTools).library
+    if library and context.build.variant.is_host and (is_script or not context.can_preload(library, inputs.code[0])):
         _preload_in_strace(place, folder)
     return launch
 

@@ -22,6 +22,7 @@ from doit_cross.model.advice import install_advice
 from doit_cross.model.errors import CrossError
 from doit_cross.model.results import STACKS
 from doit_cross.state.session import Session
+from doit_cross.system.files import read_or_empty
 from doit_cross.system.secrets import redact
 
 _MOST_CRASHES, _MOST_PROCESSES = 3, 8
@@ -42,17 +43,20 @@ def stacks(context: BuildContext, end: ProcessExit, folder: Path | None, remote:
     there = _processes(map(read_snapshot, remote.mirror.snapshots), end, most) if remote else []
     if not (here or there):
         return ""
-    with tempfile.TemporaryDirectory(prefix="doit-cross-") as scratch:
-        report = _Report(context, Path(scratch))
-        for threads in there:
-            report.add(threads, remote)
-        for threads in here:
-            report.add(threads, None)
+    try:
+        with tempfile.TemporaryDirectory(prefix="doit-cross-") as scratch:
+            report = _Report(context, Path(scratch))
+            for threads in there:
+                report.add(threads, remote)
+            for threads in here:
+                report.add(threads, None)
+    except OSError as error:  # the verdict stands
+        return f"its stack could not be read: {error}"
     return redact(report.text())
 
 
 def _snapshots_in(folder: Path) -> Iterator[Snapshot | None]:
-    yield from (read_snapshot(path.read_bytes()) for path in folder.glob("stack.*"))
+    yield from (read_snapshot(read_or_empty(path)) for path in folder.glob("stack.*"))
     for path in sorted(folder.glob("core-*.*"), key=os.path.getmtime)[-_MOST_PROCESSES:]:
         yield from read_core(path)
 

@@ -91,7 +91,7 @@ def read_snapshot(data: bytes) -> Snapshot | None:
         at += _HEADER.size
         blocks[address] = data[at:] if address == _MAPS else data[at : at + size]
         at += size
-    if not blocks.keys() >= {_FACTS, _PROGRAM, _THREAD_NAME}:
+    if not blocks.keys() >= {_FACTS, _PROGRAM, _THREAD_NAME} or blocks.keys().isdisjoint((_REGISTERS, _CORE_REGISTERS)):
         return None
     machine, process, thread, signal, code, address, vdso, time = struct.unpack("<4Qq3Q", blocks[_FACTS])
     if machine not in MACHINES:
