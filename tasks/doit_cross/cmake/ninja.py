@@ -18,7 +18,7 @@ JOBS_BELOW = "[ns][ia][nm][ju]*"  # ninja, ninja-build or samu
 ALONE = ""
 
 _NOT_BUILDING = {"phony", "RERUN_CMAKE", "VERIFY_GLOBS", "CLEAN", "HELP"}
-_TOKEN = re.compile(r"(?:\$.|[^ $:])+|:")
+_TOKEN = re.compile(r"(?:[^ $:]++|\$.)++|:")
 _ESCAPE = re.compile(r"\$(?:\{\w+\}|(.))")
 _STATUS = re.compile(r"\[(\d+)/(\d+)\] (?:Linking \w+ executable (.*))?")
 _LONGEST_JOB_NAME = 4096

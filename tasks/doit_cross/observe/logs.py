@@ -35,8 +35,9 @@ _SCRIPT_BYTES = 1 << 20
 _MOST_LINKS = 40
 _SHARED_EVENTS = 10_000  # several times what one compile logs; most of the rest are of one job alone
 _READ_BY_LIBC = tuple(VARIABLE + name for name in ("LANG", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH"))
-_Event = tuple[str, str, dict[str, str]]
-"""An event's letter, its path or text, and the inputs that it stands for, each with its path."""
+_Event = tuple[str, str, dict[str, str], list[str]]
+"""An event's letter, its path or text, the inputs that it stands for, each with its path, and those of them whose files
+it found or missed."""
 
 
 class ObservedJob(Struct):
@@ -221,12 +222,18 @@ class LogReader:
         paths: dict[str, str] = {}
         origins: dict[str, str] = {}  # for each written file, the user's file that it was renamed or copied from
         source = ""
-        for letter, path, keys in events:
+        for letter, path, keys, proven in events:  # this runs some 200 times for the smallest compile
             if path not in job.emptied and path not in job.deleted:
-                paths.update(keys)
-            if letter in _KINDS and path:
-                _note_use(job, letter, path, keys)
-                source = path if letter in "RS" else source
+                paths |= keys
+            if letter == "M":
+                job.missing.update(proven)
+            elif letter in "PKVLG":
+                continue
+            elif letter in "RSX" and path:
+                job.read.add(path)
+                job.found.update(proven)
+                (job.loaded if letter == "X" else job.opened).add(path)
+                source = source if letter == "X" else path
             elif letter in "DF" and path:
                 if letter == "F" and path not in job.emptied:
                     job.moved.add(path)
@@ -282,17 +289,18 @@ class LogReader:
     def _parse(self, event: bytes) -> _Event:
         letter, text = chr(event[0]), os.fsdecode(event[1:])
         if letter in "VE":
-            return letter, "", self._variable_keys([text]) if letter == "V" else {ENVIRONMENT: ""}
+            return letter, "", self._variable_keys([text]) if letter == "V" else {ENVIRONMENT: ""}, []
         if letter == "$":
-            return letter, "", self._shell_keys(event[1:])
+            return letter, "", self._shell_keys(event[1:]), []
         if letter not in _KINDS and letter not in _WRITES:
-            return letter, text, {}
+            return letter, text, {}, []
         path = self.names.written(text) if letter in _WRITES else self.names.read(text)
         if not path or letter in _WRITES:
-            return letter, path, {}
+            return letter, path, {}, []
         if "/.." in text and is_within(text, self._states.root) and not is_within(path, self._states.root):
             self.climbed_to.add(path)
-        return letter, path, self._keys(letter, path, text)
+        keys = self._keys(letter, path, text)
+        return letter, path, keys, [key for key in keys if key[0] == (EXISTENCE if letter == "M" else CONTENT)]
 
     def _keys(self, letter: str, path: str, spelling: str) -> dict[str, str]:
         root, keys = self._states.root, {}
@@ -322,25 +330,12 @@ class LogReader:
 
     def _shell_keys(self, code: bytes) -> dict[str, str]:
         """A shell never calls getenv, so the variables that its code names count."""
-        keys = self._variable_keys(_names_in(code, _SHELL_VARIABLE))
+        may_name = b"$" in code or b"))" in code or b" -v " in code or b"printenv" in code  # the search is slow
+        keys = self._variable_keys(_names_in(code, _SHELL_VARIABLE) if may_name else ())
         return keys | {ENVIRONMENT: ""} if _ALL_VARIABLES.search(code) else keys
 
     def _variable_keys(self, names: Iterable[str]) -> dict[str, str]:
         return {VARIABLE + name: "" for name in names if name and self._states.counts(name)}
-
-
-def _note_use(job: ObservedJob, letter: str, path: str, keys: Iterable[str]) -> None:
-    if letter == "M":
-        job.missing.update(key for key in keys if key[0] == EXISTENCE)
-    elif letter == "T":
-        job.examined.add(path)
-    elif letter == "Q":
-        job.statted.add(path)
-        job.opened.add(path)
-    elif letter in "RSX":
-        job.read.add(path)
-        job.found.update(key for key in keys if key[0] == CONTENT)
-        (job.loaded if letter == "X" else job.opened).add(path)
 
 
 def _note_write(job: ObservedJob, letter: str, path: str) -> list[str]:
@@ -356,7 +351,12 @@ def _note_write(job: ObservedJob, letter: str, path: str) -> list[str]:
 
 
 def _note_other(job: ObservedJob, letter: str, text: str) -> None:
-    if letter == "J":
+    if letter == "Q" and text:
+        job.statted.add(text)
+        job.opened.add(text)
+    elif letter == "T" and text:
+        job.examined.add(text)
+    elif letter == "J":
         job.name = text
     elif letter == "B":
         job.bound.add(text)

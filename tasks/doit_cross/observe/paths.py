@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from doit_cross.model.errors import Unavailable
 from doit_cross.observe.inputs import InputStates
@@ -37,6 +37,9 @@ class PathNames:
     def __init__(self, states: InputStates, build_folders: Iterable[Path]) -> None:
         self._root, self._env = states.root, states.env
         self._build_folders = [str(folder) for folder in build_folders if not is_within(self._root, folder)]
+        self._below_build_folders = tuple(f"{folder}/" for folder in self._build_folders)
+        tops = map(PurePath, (self._root, *self._build_folders))
+        self._ways_in = {str(each) for top in tops for each in (top, *top.parents)}
         self._carried = f"{carried_folder(self._root)}/"
         self._real = functools.cache(os.path.realpath)
         self._exists = functools.cache(os.path.lexists)
@@ -104,10 +107,10 @@ class PathNames:
         return is_within(path, self._root)
 
     def is_in_build_folder(self, path: str) -> bool:
-        return any(is_within(path, folder) for folder in self._build_folders)
+        return f"{path}/".startswith(self._below_build_folders)
 
     def leads_to_project(self, path: str) -> bool:
-        return any(is_within(folder, path) for folder in (self._root, *self._build_folders))
+        return path in self._ways_in
 
     def _work_tree(self, path: str) -> str:
         """Return the top of the git work tree that holds a file, or an empty string."""
@@ -120,7 +123,7 @@ class PathNames:
         if path.startswith(self._carried):
             return path
         for real, name in self._aliases.items():
-            if is_within(path, real):
+            if path.startswith(real) and is_within(path, real):
                 return "" if _ANYWHERE.search(path, len(real)) or self._is_cached(path) else name + path[len(real) :]
         # The temporary folder's listing changes all the time. Make lists it, for example, when GCC runs Make for LTO.
         is_dropped = path in self._temporary or _SYSTEM.match(path) or _ANYWHERE.search(path) or self._is_cached(path)
