@@ -3,9 +3,12 @@
 import re
 import shutil
 import subprocess
+import zlib
 
 import pytest
 
+from doit_cross.cmake.checks import Answers
+from doit_cross.state.store import Store
 from support.cli import Checkout, need
 
 LISTS = """cmake_minimum_required(VERSION 3.20)
@@ -108,3 +111,20 @@ def test_a_command_with_an_unseen_input_or_an_effect_elsewhere_runs_again(tmp_pa
         project.doit("cmake_arm")
         assert (tmp_path / "upper").read_text() == word.upper()
         (tmp_path / "effect").unlink()
+
+
+def test_no_answer_is_kept_that_holds_a_secret(tmp_path):
+    need("cmake", "ninja", "gcc")
+    lists = """cmake_minimum_required(VERSION 3.20)
+        project(checked C)
+        include(CheckCSourceCompiles)
+        check_c_source_compiles("#error $ENV{API_TOKEN}" IN_OUTPUT)
+        check_c_source_compiles("char token[] = \\"$ENV{API_TOKEN}\\"; int main(void) { return 0; }" IN_PROGRAM)
+    """
+    files = {"CMakeLists.txt": lists, "doit-cross.toml": 'default.arm_os = "host"'}
+    project = Checkout(tmp_path / "project", files, {"API_TOKEN": "hunter2hunter2"})
+    project.doit("cmake_arm")
+    answers = Store(project.root / ".doit-cross", print).read("checks", "host", Answers).commands.values()
+    programs = [zlib.decompress(content) for answer in answers for _, _, content in answer.files]
+    assert programs
+    assert b"hunter2" not in b"".join([*programs, *(answer.output for answer in answers)])

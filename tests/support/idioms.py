@@ -228,6 +228,29 @@ def git_position(number):
     return with_definition(cmake, {}, commit=str(number))
 
 
+@idiom("definition")
+def check_of_a_header(number):
+    cmake = """include(CheckSymbolExists)
+set(CMAKE_REQUIRED_INCLUDES "OUTSIDE/SLOT/include")
+check_symbol_exists(ODD value.h SLOT_IS_ODD)
+set(SLOT_VALUE 0${SLOT_IS_ODD})"""
+    return with_definition(cmake, {"OUTSIDE/SLOT/include/value.h": f"#define {'ODD' if number % 2 else 'EVEN'} 1\n"})
+
+
+@idiom("function")
+def external_project(number):
+    cmake = """include(ExternalProject)
+ExternalProject_Add(SLOT_inner SOURCE_DIR ${SRC}/SLOT/inner BINARY_DIR ${BIN}/SLOT_inner INSTALL_COMMAND ""
+  CMAKE_ARGS -DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE} BUILD_BYPRODUCTS ${BIN}/SLOT_inner/libinner.a)
+program(SLOT)
+add_dependencies(SLOT SLOT_inner)
+target_link_libraries(SLOT ${BIN}/SLOT_inner/libinner.a)"""
+    inner = "cmake_minimum_required(VERSION 3.20)\nproject(inner C)\nadd_library(inner value.c other.c)\n"
+    sources = {"value.c": f"int value(void) {{ return {number}; }}\n", "other.c": "int other;\n"}
+    files = {f"SLOT/inner/{name}": text for name, text in (sources | {"CMakeLists.txt": inner}).items()}
+    return with_function(cmake, files)
+
+
 @idiom("function")
 def globbed_sources(number):
     files = {f"SLOT/more/{number}.c": f"int value(void) {{ return {number}; }}\n"}

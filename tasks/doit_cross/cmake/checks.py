@@ -26,7 +26,8 @@ from doit_cross.observe.questions import LARGEST_PACKET, answering
 from doit_cross.observe.watcher import MAIN_JOB, HostTools, Watcher
 from doit_cross.state.digests import ABSENT, FOLDER
 from doit_cross.state.session import Session
-from doit_cross.system.files import changed_since, is_within, read_or_empty
+from doit_cross.system.files import changed_since, display_path, is_within, read_or_empty
+from doit_cross.system.secrets import redact_bytes
 
 _VARIABLE = "DOIT_CROSS_WATCH_CHECKS"
 _ASK, _KNOWN, _RECORD, _RUN = b"?", b"K", b"R", b"-"
@@ -84,7 +85,7 @@ class Checks:
         self._answers = session.store.read(CHECKS, build.name, Answers) or Answers()
         self._indexes = {each: index for index, each in enumerate(self._answers.inputs)}
         self._running: dict[bytes, _Question] = {}
-        self._recorded: list[str] = []
+        self._has_news = False
         self.inputs: dict[str, str] = {}
         """The inputs of the commands that were answered, with their states."""
 
@@ -97,7 +98,7 @@ class Checks:
         with answering(self._answer) as address:
             yield {_VARIABLE: address}
         # Nothing is kept of a configure that failed, since the next must try anew what may have made it fail.
-        if self._recorded:
+        if self._has_news:
             self._session.store.write(CHECKS, self._build.name, self._pruned(), only_here=True)
 
     def _new_reader(self) -> LogReader:
@@ -152,29 +153,27 @@ class Checks:
         """Record a command that has just ended, if another run with the same inputs must give the same."""
         question, log = self._running[name], self._watcher.folder / name.decode()
         folder, job = question.folder, self._job(log.read_bytes())
-        streams = [read_or_empty(f"{log}.{stream}") for stream in ("out", "err")]
-        output = b"\0".join(streams)
-        if output.count(b"\0") > 1 or len(output) + 2 > LARGEST_PACKET or (status and _PASSING_TROUBLE.search(output)):
-            return
         left = [path for path in job.written if os.path.lexists(path)]
         if self._watcher.incomplete or not _is_plain(job, left, folder):
             return
-        paths = {key: self._states.path(key) for key in job.inputs if key[0] in PATH_KINDS}
-        inside = {key for key, path in paths.items() if is_within(path, folder)}
-        inputs = self._reader.states(job.inputs_of_a_script() - inside, question.began)
-        if CHANGED_IN_USE in inputs.values() or any(
-            changed_since(path, question.began) for path in job.read - job.written - job.deleted
-        ):
+        output = b"\0".join(read_or_empty(f"{log}.{stream}") for stream in ("out", "err"))
+        if output.count(b"\0") > 1 or len(output) + 2 > LARGEST_PACKET or (status and _PASSING_TROUBLE.search(output)):
             return
-        reads_here = any(path != folder or key[0] != EXISTENCE for key, path in paths.items() if key in inside)
-        key = question.here if reads_here or left else question.anywhere
         # Of a build, CMake looks only at the program.
-        files = [path for path in left if os.path.dirname(path) == folder and not _is_ninjas(path)]
+        files = {path: read_or_empty(path) for path in left if os.path.dirname(path) == folder and not _is_ninjas(path)}
+        if any(redact_bytes(text) != text for text in (output, *files.values())):  # CI caches the state folder
+            return
+        inside = {key for key in job.inputs if key[0] in PATH_KINDS and is_within(self._states.path(key), folder)}
+        inputs = self._reader.states(job.inputs_of_a_script() - inside, question.began)
+        others = job.read - job.written - job.deleted
+        if CHANGED_IN_USE in inputs.values() or any(changed_since(path, question.began) for path in others):
+            return
+        uses_folder = left or inside - {EXISTENCE + display_path(folder, self._states.root)}
+        key = question.here if uses_folder else question.anywhere
+        packed = [_packed(path, content) for path, content in files.items()]
         self._answers.commands.pop(key, None)
-        self._answers.commands[key] = Answer(
-            [self._index(each) for each in inputs.items()], status, _blanked(output), list(map(_packed, files))
-        )
-        self._recorded.append(key)
+        self._answers.commands[key] = Answer(list(map(self._index, inputs.items())), status, _blanked(output), packed)
+        self._has_news = True
 
     def _job(self, events: bytes) -> ObservedJob:
         job = self._reader.job(events)
@@ -206,7 +205,9 @@ class Checks:
 
 def _is_plain(job: ObservedJob, left: list[str], folder: str) -> bool:
     """Return whether all of a job was seen, and its only effect is the files and folders that it left in `folder`."""
-    if job.unwatched or job.traced_programs or job.connected or job.bound or job.deleted - job.created:
+    if job.unwatched or job.traced_programs or job.connected or job.bound:
+        return False
+    if job.deleted - job.created or job.rewritten - job.written:
         return False
     is_loose = (path for path in left if not is_within(path, f"{folder}/CMakeFiles"))
     return all(os.path.dirname(path) == folder and stat.S_ISREG(os.lstat(path).st_mode) for path in is_loose)
@@ -229,9 +230,9 @@ def _is_ninjas(path: str) -> bool:
     return os.path.basename(path).startswith(".ninja_")
 
 
-def _packed(path: str) -> tuple[bytes, int, bytes]:
+def _packed(path: str, content: bytes) -> tuple[bytes, int, bytes]:
     name = _blanked(os.fsencode(os.path.basename(path)))
-    return name, stat.S_IMODE(os.stat(path).st_mode), zlib.compress(read_or_empty(path), 1)
+    return name, stat.S_IMODE(os.stat(path).st_mode), zlib.compress(content, 1)
 
 
 def _hash(text: bytes) -> str:

@@ -63,15 +63,18 @@ class NestedRun:
         """Return the tool's inputs that may decide how a compile runs, and those that cannot. None if any may."""
         outer = self._outer
         programs = set(map(os.path.basename, outer.loaded))
-        if programs.isdisjoint(_MAKE):
-            if programs.isdisjoint(_NINJA) and not any("/.sconsign" in path for path in outer.read | outer.written):
-                return None
-        elif not all("/CMakeFiles/" in path for path in self._made if path.endswith(_OBJECTS)):
-            # A makefile that was written by hand does not notice a changed command, and may take flags from any file.
-            statted = self._keys(CONTENT, outer.statted - outer.read)
-            return (outer.inputs - statted, set()) if outer.loaded.isdisjoint(self._made) else None
+        has_make = not programs.isdisjoint(_MAKE)
+        has_scons = not has_make and any("/.sconsign" in path for path in outer.read | outer.written)
+        if not (has_make or has_scons or programs & _NINJA):
+            return None
+        # SCons reads every source to scan it. For the others, a file that is read may give a compile its flags.
+        only_checked = outer.statted | outer.read if has_scons else outer.statted - outer.read
+        steering = outer.inputs - self._keys(CONTENT, only_checked)
+        if has_make and not all("/CMakeFiles/" in path for path in self._made if path.endswith(_OBJECTS)):
+            # A makefile that CMake did not write notices no changed command, and may use wildcards.
+            return (steering, set()) if outer.loaded.isdisjoint(self._made) else None
         own_folders = outer.inputs & self._keys(LISTING, map(os.path.dirname, self._made.union(awaited)))
-        return {key for key in outer.inputs if key[0] != CONTENT} - own_folders, own_folders
+        return steering - own_folders, own_folders
 
     def _keys(self, kind: str, paths: Iterable[str]) -> set[str]:
         return {kind + display_path(path, self._root) for path in paths}
