@@ -181,3 +181,12 @@ def test_a_hard_link_that_an_outside_file_gains_in_mid_build_is_no_edit(tmp_path
     is_fresh_after(lambda: None)
     assert is_fresh_after(lambda: os.link(outside, tmp_path / "link"))
     assert not is_fresh_after(edit_under_old_mtime)
+
+
+def test_a_test_that_failed_for_want_of_a_file_is_cached_once_it_is_there(tmp_path):
+    project = few(tmp_path, "")
+    project.write({"main.c": '#include <stdio.h>\nint main(void) { return !fopen("../../wanted", "r"); }'})
+    project.doit("test_server", code=1)
+    project.write({"wanted": ""})
+    project.doit("test_server")
+    assert not project.doit("test_server").tests_run

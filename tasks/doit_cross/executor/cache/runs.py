@@ -8,6 +8,8 @@ from msgspec import Struct
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.results import CaseResult
 from doit_cross.observe.footprint import Footprint
+from doit_cross.observe.inputs import CONTENT, EXISTENCE
+from doit_cross.state.digests import ABSENT
 from doit_cross.state.signature import fingerprint
 
 _MOST_RUNS = 32
@@ -126,4 +128,10 @@ def has_failed(runs: Iterable[TestRun], like: TestRun) -> bool:
 
 
 def _agree(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
-    return all(other.get(key, state) == state for key, state in one.items())
+    is_same = all(other.get(key, state) == state for key, state in one.items())
+    return is_same and not (_missed_what_was_read(one, other) or _missed_what_was_read(other, one))
+
+
+def _missed_what_was_read(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    missed = (key[1:] for key, state in one.items() if state == ABSENT and key[0] == EXISTENCE)
+    return any(other.get(CONTENT + name, ABSENT) != ABSENT for name in missed)
