@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -34,8 +35,10 @@ _LAST_WRITE_NS = 5 * 10**9
 _SCRIPT_BYTES = 1 << 20
 _MOST_LINKS = 40
 _SHARED_EVENTS = 10_000  # several times what one compile logs; most of the rest are of one job alone
+_PIECE = 1 << 16
+_LARGE_LOG = 2 << 20  # the events of such a log would only push the shared ones out
 _READ_BY_LIBC = tuple(VARIABLE + name for name in ("LANG", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH"))
-_Event = tuple[str, str, dict[str, str], list[str]]
+_Event = tuple[str, str, dict[str, str], tuple[str, ...]]
 """An event's letter, its path or text, the inputs that it stands for, each with its path, and those of them whose files
 it found or missed."""
 
@@ -131,6 +134,7 @@ class LogReader:
                 opened = (found[1] for found in _DOWNLOAD.finditer(events)) if job.used_network else ()
                 job.downloaded = {self.names.written(os.fsdecode(path)) for path in opened}
                 job.unwatched = job.unwatched or ("" if events else "it did not load the library that watches it")
+            del events
             self._found |= job.found
             self._missing |= job.missing
             self.touched.update(job.created, job.updated, job.deleted)
@@ -145,12 +149,12 @@ class LogReader:
         log = _PART.sub(lambda found: self._part(found[1]), log) if f"\0{PART}".encode() in log else log
         self.names.notice_tools(log)
         job = ObservedJob()
-        events: Iterable[bytes] = log.split(b"\0")[:-1]
+        events: Iterable[bytes] = _events_in(log)
         if b"\0Y" in log or b"\0O" in log or log.startswith(b"O"):
             events = _through_own_links(self._with_traces(job, events))
         else:
-            events = dict.fromkeys(events)
-        self._read(job, map(self._parsed, events))
+            events = dict.fromkeys(events) if len(log) < _LARGE_LOG else _without_repeats(events)
+        self._read(job, map(self._parsed if len(log) < _LARGE_LOG else self._parse, events))
         return job
 
     def parts(self, job: ObservedJob) -> Iterator[ObservedJob]:
@@ -289,18 +293,19 @@ class LogReader:
     def _parse(self, event: bytes) -> _Event:
         letter, text = chr(event[0]), os.fsdecode(event[1:])
         if letter in "VE":
-            return letter, "", self._variable_keys([text]) if letter == "V" else {ENVIRONMENT: ""}, []
+            return letter, "", self._variable_keys([text]) if letter == "V" else {ENVIRONMENT: ""}, ()
         if letter == "$":
-            return letter, "", self._shell_keys(event[1:]), []
+            return letter, "", self._shell_keys(event[1:]), ()
         if letter not in _KINDS and letter not in _WRITES:
-            return letter, text, {}, []
+            return letter, text, {}, ()
         path = self.names.written(text) if letter in _WRITES else self.names.read(text)
         if not path or letter in _WRITES:
-            return letter, path, {}, []
+            return letter, path, {}, ()
         if "/.." in text and is_within(text, self._states.root) and not is_within(path, self._states.root):
             self.climbed_to.add(path)
-        keys = self._keys(letter, path, text)
-        return letter, path, keys, [key for key in keys if key[0] == (EXISTENCE if letter == "M" else CONTENT)]
+        path = sys.intern(path)  # a link of 20,000 objects has several events for each
+        keys = {sys.intern(key): each for key, each in self._keys(letter, path, text).items()}
+        return letter, path, keys, tuple(key for key in keys if key[0] == (EXISTENCE if letter == "M" else CONTENT))
 
     def _keys(self, letter: str, path: str, spelling: str) -> dict[str, str]:
         root, keys = self._states.root, {}
@@ -336,6 +341,23 @@ class LogReader:
 
     def _variable_keys(self, names: Iterable[str]) -> dict[str, str]:
         return {VARIABLE + name: "" for name in names if name and self._states.counts(name)}
+
+
+def _events_in(log: bytes) -> Iterator[bytes]:
+    """Yield a log's events, splitting a piece at a time to save memory."""
+    start = 0
+    while (end := log.find(b"\0", start + _PIECE)) >= 0:
+        yield from log[start:end].split(b"\0")
+        start = end + 1
+    yield from log[start:].split(b"\0")[:-1]
+
+
+def _without_repeats(events: Iterable[bytes]) -> Iterator[bytes]:
+    seen: set[int] = set()  # 64-bit hashes take a third of the events' memory
+    for event in events:
+        if hash(event) not in seen:
+            seen.add(hash(event))
+            yield event
 
 
 def _note_write(job: ObservedJob, letter: str, path: str) -> list[str]:
