@@ -1,6 +1,7 @@
 """The build tool's rules, joined with what each was seen to read and write."""
 
 import bisect
+import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -96,7 +97,10 @@ class BuildGraph(Struct):
     keys: list[str] = []
 
     def __post_init__(self) -> None:
-        """Share one string for each name, where decoding made three."""
+        """Share one string for each name and path, where decoding made several. The log reader shares them too."""
+        self.keys = list(map(sys.intern, self.keys))
+        for rule in self.rules.values():
+            rule.outputs, rule.inputs = tuple(map(sys.intern, rule.outputs)), tuple(map(sys.intern, rule.inputs))
         self.rules = {rule.name: rule for rule in self.rules.values()}
         self.runs = {name: self.runs[name] for name in self.rules if name in self.runs}
 

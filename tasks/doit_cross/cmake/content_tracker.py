@@ -7,6 +7,7 @@ The build tool still decides what to run.
 
 import contextlib
 import functools
+import gc
 import glob
 import os
 import time
@@ -38,6 +39,7 @@ from doit_cross.system.files import display_path, resolve
 from doit_cross.system.version_control import committed
 
 _SNAPSHOTS, _GRAPHS = "snapshots", "graphs"
+_MANY_RULES = 5000
 INSTALL_ALWAYS = {"CMAKE_INSTALL_ALWAYS": "1"}
 
 
@@ -326,6 +328,8 @@ class ContentTracker:
         result = PassResult(bool(changed or recorder.ran.difference(after.always_run)), recorder.needs_another_pass)
         self.may_pass_now = recorder.may_pass_now
         del recorder, changed, has_run  # storing a large graph is the peak of memory
+        if len(self.graph.rules) > _MANY_RULES:
+            gc.collect()  # the log reader's caches refer back to it
         after.never_settles = bool(after.always_run) and (before.never_settles if has_cause else result.did_work)
         after.needs_whole_build = before.needs_whole_build or (ended.tried_alone and ended.ending != "enough")
         if old_runs.keys() - self.graph.runs.keys():  # it made a rule stale, which may belong to an earlier target
