@@ -151,6 +151,8 @@ class ConfigureStep(Step, frozen=True, kw_only=True):
     def clean(self, context: StepContext, *, dry_run: bool) -> list[Path]:
         if read_marker(self.build.folder) is None:
             return []
+        if not dry_run:
+            self.forget(context)
         removed = Inventory(context.session, self.build).clean_folder(self.keep, dry_run=dry_run)
         link = self.build.root / "build" / COMPILE_COMMANDS
         if is_our_link(link) and not (dry_run or link.exists()):
