@@ -22,6 +22,7 @@ from doit_cross.executor.results import results_archive
 from doit_cross.model.advice import install_advice
 from doit_cross.model.device import DeviceInfo
 from doit_cross.model.errors import UsageError
+from doit_cross.observe.logs import KnownEvents
 from doit_cross.state.carried import as_on_builder, carried_folder
 from doit_cross.state.digests import ABSENT, EXECUTABLE_MARK, FOLDER, SPECIAL
 from doit_cross.state.file_state import ProjectPaths
@@ -81,6 +82,7 @@ class BuildContext:
         """The places where files that tests wrote may be removed."""
         self.has_results = any(RESULTS in value for value in build.additions.env.values())
         """Whether a plugin gives each test a folder for results."""
+        self.known_events: KnownEvents = {}
         self._carried = carried_folder(self.root)
         self._elf_cache = session.service(ElfCache)
         self._qemu = functools.cache(self._find_qemu)

@@ -196,7 +196,7 @@ class TestWatch:
         context, hidden, is_here = self._context, self.hidden, self._variables is not None
         reader = LogReader(self._watcher, View(context.session, {}), [context.build.folder])
         log = self._watcher.read_main_log()
-        job = reader.job(bytes(self._events) + log)
+        job = reader.job(bytes(self._events) + log, context.known_events)
         if is_here:
             job.unwatched = job.unwatched or self._watcher.incomplete or ("" if job.loaded else "it cannot be watched")
             self._add_variables(job)

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -20,7 +20,8 @@ from doit_cross.system.files import changed_since, display_path, is_within, read
 
 _KINDS = dict.fromkeys("RSQX", CONTENT) | {"L": LISTING} | dict.fromkeys("PMTGK", EXISTENCE)
 _WRITES = "WAaIiHDFN"
-_SHELL_VARIABLE = re.compile(rb"(?:\$[{(]*#?|\b(?=[^\n]{0,200}\)\))| -v +|printenv +)([A-Za-z_]\w*)")
+_SHELL_VARIABLE = re.compile(rb"(?:\$[{(]*#?| -v +|printenv +)([A-Za-z_]\w*)")
+_ARITHMETIC_VARIABLE = re.compile(rb"\b(?=[^\n]{0,200}\)\))([A-Za-z_]\w*)")
 _ALL_VARIABLES = re.compile(
     rb"\$\{!|\\\$\{?\$|compgen|(?:^|[\s;&|(`])(?:export|set|declare|typeset|readonly)(?: +-[px]+)? *(?:$|[|>;)`])"
     rb"|\beval +\"?(?:\$\(|`)|(?:declare|typeset|local) +-n|\| *(?:ba|da)?sh\b|[\s=]~/|cmake\S* +-E +environment",
@@ -41,6 +42,7 @@ _READ_BY_LIBC = tuple(VARIABLE + name for name in ("LANG", "LC_ALL", "LC_COLLATE
 _Event = tuple[str, str, dict[str, str], tuple[str, ...]]
 """An event's letter, its path or text, the inputs that it stands for, each with its path, and those of them whose files
 it found or missed."""
+KnownEvents = dict[bytes, _Event]
 
 
 class ObservedJob(Struct):
@@ -118,9 +120,12 @@ class LogReader:
         self._missing: set[str] = set()
         self._found: set[str] = set()
         self._rewritten_sources: set[str] = set()
-        self._parsed = functools.lru_cache(_SHARED_EVENTS)(self._parse)
         self.touched: set[str] = set()
         """The paths that the jobs read so far have written or deleted."""
+
+    @functools.cached_property
+    def _parsed(self) -> Callable[[bytes], _Event]:
+        return functools.lru_cache(_SHARED_EVENTS)(self._parse)
 
     def jobs(self) -> Iterator[ObservedJob]:
         for log in self._watcher.logs():
@@ -144,8 +149,11 @@ class LogReader:
             )
             yield job
 
-    def job(self, log: bytes) -> ObservedJob:
-        """Read the events of one job, with those of the compilers that it started."""
+    def job(self, log: bytes, known: KnownEvents | None = None) -> ObservedJob:
+        """Read the events of one job, with those of the compilers that it started.
+
+        Readers with the same folders and variables may share `known`.
+        """
         log = _PART.sub(lambda found: self._part(found[1]), log) if f"\0{PART}".encode() in log else log
         self.names.notice_tools(log)
         job = ObservedJob()
@@ -154,7 +162,10 @@ class LogReader:
             events = _through_own_links(self._with_traces(job, events))
         else:
             events = dict.fromkeys(events) if len(log) < _LARGE_LOG else _without_repeats(events)
-        self._read(job, map(self._parsed if len(log) < _LARGE_LOG else self._parse, events))
+        if known is not None:
+            self._read(job, (known.get(event) or self._parse_into(known, event) for event in events))
+        else:
+            self._read(job, map(self._parsed if len(log) < _LARGE_LOG else self._parse, events))
         return job
 
     def parts(self, job: ObservedJob) -> Iterator[ObservedJob]:
@@ -290,6 +301,14 @@ class LogReader:
             if not has_started:
                 job.unwatched = "it runs a static, Go or emulated program, and strace is not at hand to watch that"
 
+    def _parse_into(self, known: KnownEvents, event: bytes) -> _Event:
+        """Parse an event, and keep the result if no file's state has a part in it."""
+        letter, parsed = chr(event[0]), self._parse(event)
+        is_search = letter == "M" and os.path.dirname(os.fsdecode(event[1:])) in self._search_path
+        if (letter in "VXP" or is_search) and b"/.." not in event and len(known) < _SHARED_EVENTS:
+            known[event] = parsed
+        return parsed
+
     def _parse(self, event: bytes) -> _Event:
         letter, text = chr(event[0]), os.fsdecode(event[1:])
         if letter in "VE":
@@ -335,12 +354,17 @@ class LogReader:
 
     def _shell_keys(self, code: bytes) -> dict[str, str]:
         """A shell never calls getenv, so the variables that its code names count."""
-        may_name = b"$" in code or b"))" in code or b" -v " in code or b"printenv" in code  # the search is slow
-        keys = self._variable_keys(_names_in(code, _SHELL_VARIABLE) if may_name else ())
-        return keys | {ENVIRONMENT: ""} if _ALL_VARIABLES.search(code) else keys
+        names, reads_all = _shell_variables(code)
+        return self._variable_keys(names) | ({ENVIRONMENT: ""} if reads_all else {})
 
     def _variable_keys(self, names: Iterable[str]) -> dict[str, str]:
         return {VARIABLE + name: "" for name in names if name and self._states.counts(name)}
+
+
+@functools.lru_cache(64)  # a suite's scripts include the same few files
+def _shell_variables(code: bytes) -> tuple[set[str], bool]:
+    sums = b"\n".join(line for line in code.split(b"\n") if b"))" in line)
+    return _names_in(code, _SHELL_VARIABLE) | _names_in(sums, _ARITHMETIC_VARIABLE), bool(_ALL_VARIABLES.search(code))
 
 
 def _events_in(log: bytes) -> Iterator[bytes]:

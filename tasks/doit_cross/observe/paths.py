@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
 
 from doit_cross.model.errors import Unavailable
@@ -51,7 +51,10 @@ class PathNames:
         self._caches += filter(None, map(self._env.get, ("POCL_CACHE_DIR", "SCCACHE_DIR")))
         self._temporary = {os.path.normpath(each) for each in ("/tmp", "/var/tmp", self._env.get("TMPDIR", "/tmp"))}
         self._has_asked_ccache = False
-        self.work_tree = functools.cache(self._work_tree)
+
+    @functools.cached_property
+    def work_tree(self) -> Callable[[str], str]:
+        return functools.cache(self._work_tree)
 
     def notice_tools(self, log: bytes) -> None:
         """Learn where ccache keeps its files, once a log shows that it ran."""
