@@ -270,10 +270,9 @@ class LogReader:
         job.inputs.difference_update([EXISTENCE + key[1:] for key in job.inputs if key[0] == CONTENT])
         job.uses = set(paths)
         if ENVIRONMENT in job.inputs:
-            names = set[str]().union(
-                *(_names_in(_start_of(path), _UPPER_CASE_NAME) for path in job.read if self.names.is_in_project(path))
-            )
-            named = {VARIABLE + name for name in inputs.session_variables(names)}
+            files = (path for path in job.read if self.names.is_in_project(path) and os.path.isfile(path))
+            digests = self._states.session.digests.of_all(files)
+            named = set[str]().union(*(_session_keys(path, digest) for path, digest in digests.items()))
             job.inputs |= named
             job.uses |= named
 
@@ -365,6 +364,12 @@ class LogReader:
 def _shell_variables(code: bytes) -> tuple[set[str], bool]:
     sums = b"\n".join(line for line in code.split(b"\n") if b"))" in line)
     return _names_in(code, _SHELL_VARIABLE) | _names_in(sums, _ARITHMETIC_VARIABLE), bool(_ALL_VARIABLES.search(code))
+
+
+@functools.lru_cache(1024)
+def _session_keys(path: str, digest: str) -> set[str]:
+    """Return the keys of the session's variables that a file names. The digest tells its versions apart."""
+    return {VARIABLE + name for name in inputs.session_variables(_names_in(_start_of(path), _UPPER_CASE_NAME))}
 
 
 def _events_in(log: bytes) -> Iterator[bytes]:
