@@ -130,6 +130,20 @@ def test_a_copied_checkout_builds_its_own_sources(project, tmp_path):
     assert not project.doit("build").ran
 
 
+def test_a_library_takes_the_place_of_its_link_when_it_loses_its_version(tmp_path):
+    need("cmake", "ninja", "gcc")
+    lists = "cmake_minimum_required(VERSION 3.20)\nproject(p C)\nadd_library(net SHARED net.c)\n"
+    project = Checkout(tmp_path / "project", {"net.c": "int run;", "doit-cross.toml": 'default.arm_os = "host"'})
+    for versions, files, links in (
+        ("VERSION 1.2 SOVERSION 1", [".so.1.2"], [".so", ".so.1"]),
+        ("FOLDER none", [".so"], []),
+    ):
+        project.write({"CMakeLists.txt": f"{lists}set_target_properties(net PROPERTIES {versions})"})
+        project.doit("build")
+        found = {path.name.removeprefix("libnet"): path.is_symlink() for path in project.root.glob("build/host/lib*")}
+        assert found == dict.fromkeys(files, False) | dict.fromkeys(links, True)
+
+
 def test_a_matrix_builds_side_by_side_under_one_job_limit(tmp_path):
     need("clang", "arm-linux-gnueabi-gcc", "arm-linux-gnueabihf-gcc", "qemu-arm")
     counting = '#!/bin/sh\necho + >> "$JOBS"\n"$@"; code=$?\necho - >> "$JOBS"\nexit $code\n'

@@ -146,13 +146,17 @@ class BuildGraph(Struct):
         return sorted(set[str]().union(*owners)) if all(owners) else []
 
     def replace_rules(self, new: Iterable[Rule]) -> tuple[set[str], set[str]]:
-        """Replace the rules. Return the names of the changed ones, and the products of the changed and dropped ones."""
+        """Replace the rules. Return the names of the changed ones, and the products of the changed and dropped ones.
+
+        A rule that takes over such a product counts as changed. A linker would write through a link in its place.
+        """
         rules = {rule.name: rule for rule in new}
         changed = {name for name, rule in self.rules.items() if rules.get(name) != rule}
         made = {path for name in changed & self.runs.keys() for path in self.products(name)}
         self.rules, self.forced = rules, self.forced & rules.keys()
         self.runs = {name: run for name, run in self.runs.items() if name in rules}
-        return changed & rules.keys(), made
+        heirs = {name for name, rule in rules.items() if not made.isdisjoint(rule.outputs)}
+        return (changed & rules.keys()) | heirs, made
 
     def producers(self) -> dict[str, list[str]]:
         """Return the rules that write each file."""
