@@ -51,6 +51,8 @@ PROJECT = {
 
         def task_fails(): return running("tool", "exit", "3")
         def task_crashes(): return running("tool", "crash")
+        def task_prepared(): return {"actions": ["touch went-on"], "setup": ["fails"]}
+        def task_tidies(): return {"actions": ["true"], "teardown": running("tool", "exit", "4")["actions"]}
         def task_typo(): return running("tol")
         def task_library(): return running("base")
         def task_nested(): return {"actions": [lambda: running("tool", "x") and None]}
@@ -121,13 +123,15 @@ def test_a_task_runs_on_a_phone_after_the_tests_even_if_they_fail(built, phone):
 
 
 def test_each_failure_has_its_exit_code_and_stops_only_its_task(built):
-    run = built.doit("fails", "crashes", "nested", "twice", "--arm_abi=armv8", code=2)
+    run = built.doit("fails", "prepared", "crashes", "nested", "twice", "--arm_abi=armv8", code=2)
     assert run.steps["nested"]["repeat"] == "doit nested --arm_abi=armv8"
     assert [run.steps[name]["exit_code"] for name in ("fails", "crashes", f"twice:{V8}")] == [1, 1, 0]
     assert "giving up" in text(built, run.steps["fails"]["log"])
     assert run.steps["fails"]["repeat"] == "doit fails --arm_os=armlinux --arm_abi=armv8 --arm_lang=gcc --device=qemu"
     assert "SIGABRT" in run.steps["crashes"]["error"]
     assert "where it would run nothing" in run.output
+    assert run.steps["prepared"]["reason"] == "fails failed"
+    assert "the teardown of tidies failed: tool exited with 4" in built.doit("tidies", code=1).output
     assert "did you mean tool?" in built.doit("typo", code=3).output
     assert "the target base is no program" in built.doit("library", code=3).output
     assert not (built.root / "went-on").exists()

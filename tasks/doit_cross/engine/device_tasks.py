@@ -39,21 +39,25 @@ class DeviceTasks:
     def execute(self, task: Task, execute: Callable[[Task], BaseFail | None]) -> BaseFail | None:
         """Run a task with the real folders to itself, so that its later actions see what its program wrote."""
         for action in device_actions(task):
-            action.run = functools.partial(self._run, task.name)
+            action.run = functools.partial(self._run, task)
         try:
             with locked(tests_lock(self._session)):
                 return execute(task)
         except Cancelled:
             return UnmetDependency("")
 
-    def _run(self, task: str, action: OnDevice, is_shown: bool) -> BaseFail | None:
+    def _run(self, task: Task, action: OnDevice, is_shown: bool) -> BaseFail | None:
         repeat = ""
         try:
-            suite = replace(self._suite(task, action), arguments=action.argv[1:])
-            repeat = replace(suite, verb=task, program="", arguments=()).command_line(suite.devices)
+            suite = replace(self._suite(task.name, action), arguments=action.argv[1:])
+            repeat = replace(suite, verb=task.name, program="", arguments=()).command_line(suite.devices)
             self._run_program(suite, action, is_shown)
         except Exception as error:
-            return ExplainedFailure(explain(error, StepContext(self._session, task)), repeat)
+            failure = ExplainedFailure(explain(error, StepContext(self._session, task.name)), repeat)
+            if action not in task.actions:  # doit drops a teardown's failure, with its cause and its exit code
+                self._summary.errors.append(f"the teardown of {task.name} failed: {failure.message}")
+                self._summary.exit_code = max(self._summary.exit_code, failure.exit_code)
+            return failure
         return None
 
     def _suite(self, task: str, action: OnDevice) -> Suite:

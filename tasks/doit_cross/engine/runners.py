@@ -36,6 +36,9 @@ class SerialRunner(Runner):
         if cancelled.is_set():
             self._handle_task_error(node, UnmetDependency(""))
             return False
+        if node.run_status and node.bad_deps:  # doit would go on after a `setup` task has failed
+            self._handle_task_error(node, UnmetDependency(""))
+            return False
         if not super().select_task(node, tasks_dict):
             return False
         if node.task.actions:
