@@ -58,6 +58,8 @@ def test_a_closed_pipe_changes_no_exit_code(empty, command, code):
 def test_ctrl_c_during_start_up_prints_no_traceback(empty, tmp_path):
     (tmp_path / "msgspec.py").write_text("import signal\nsignal.raise_signal(signal.SIGINT)")  # our first slow import
     assert empty.doit("build", env={"PYTHONPATH": str(tmp_path)}, code=130).output == ""
+    (tmp_path / "msgspec.py").rename(tmp_path / "argparse.py")
+    assert empty.doit("build", env={"PYTHONPATH": str(tmp_path)}, code=130, program="doit-cross").output == ""
 
 
 def test_a_dry_run_needs_nothing_and_writes_only_the_summary(empty):
