@@ -47,6 +47,7 @@ def test_a_revision_that_fails_todays_audit_still_stops_the_upload_of_a_broken_a
     failed = project.doit("upload", "--baseline=HEAD~", f"--report={tmp_path}/page.html", code=1)
     assert findings(failed) == [("abi", "lib/libnet.so.1.3.0")]
     assert "- legacy" in failed.output and "+ modern" in (tmp_path / "page.html").read_text()
+    assert "-- Installing" not in failed.output
     assert not (project.root / "uploaded").exists() and not list(project.root.glob("dist/net-*"))
 
     waiver = 'audit.waive = [{ rule = "abi", file = "libnet.so*", package = "net-1.3.0-*", reason = "unused" }]'

@@ -80,12 +80,19 @@ def test_what_passes_the_audit_and_cannot_load_is_not_uploaded(project):
     assert "repeat: doit test_package build_wheel --arm_os=armlinux" in failed.output
     assert not (project.root / "uploaded").exists()
 
+    project.write({"doit-cross.local.toml": 'jobs.ship.steps = [{ verbs = ["mobile_publish"], arm_abi = "armv7hf" }]'})
+    project.edit("doit-cross.toml", "audit.waive", 'audit.max_size = { "*.aar" = "1 B" }\naudit.waive')
+    repeat = project.doit("ship", code=1).steps["java:packages"]["repeat"]
+    assert "ninja:armlinux.armv7hf.gcc.jni" in project.doit(*repeat.split()[1:], code=1).steps
+
 
 def test_an_android_module_gets_pythons_symbols_through_the_library_that_it_names(project, phone, tmp_path):  # noqa: F811
     project.env["ANDROID_NDK_ROOT"] = str(make_ndk(tmp_path / "ndk"))
     words = ("build_wheel", "test_package", "--arm_os=android", f"--device={phone.spec}")
     outcome = project.doit(*words)
     assert loads(outcome) == {"wheel": "1 file to load"}
-    project.edit("core.c", "{ PyGILState_Ensure(); }", "{ *(volatile int *)8 = 0; }")
+    chatter = r'extern int write(); write(2, "Check failed: it\n", 17); for (int i = 40; i--;) write(2, ".\n", 2);'
+    project.edit("core.c", "PyGILState_Ensure(); }", chatter + " *(volatile int *)8 = 0; }")
     crashed = project.doit(*words, code=1)
     assert "SIGSEGV" in loads(crashed)["wheel"] and "constructors" in crashed.output
+    assert "Check failed: it" in crashed.output

@@ -67,6 +67,8 @@ def excerpt(result: Logged, root: Path) -> Excerpt:
     """Return the first error or failed assertion in a result's log, or else the log's last lines."""
     if result.output:
         return Excerpt(result.output.excerpt)
+    if isinstance(result, StepResult) and result.findings:  # they explain it, and the commands in its log went well
+        return Excerpt()
     is_test = not isinstance(result, StepResult)
     signs = _BUILD_SIGNS if not is_test else () if result.status == "timeout" else _TEST_SIGNS
     try:

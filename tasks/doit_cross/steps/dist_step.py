@@ -12,6 +12,7 @@ from doit_cross.cmake.codemodel import load_codemodel
 from doit_cross.config.resolved import Build
 from doit_cross.model.command import Command
 from doit_cross.model.errors import UsageError
+from doit_cross.model.options import Options
 from doit_cross.model.results import Comparison, Finding, Package
 from doit_cross.packaging import dist
 from doit_cross.packaging.built_variant import BuiltVariant
@@ -70,6 +71,23 @@ def loadables_of(session: Session, step: str) -> dict[Path, dist.Loadable]:
     """Return those of the packages that a plugin's step last made which hold libraries to load."""
     record = session.store.read(_KIND, step, DistRecord) or DistRecord()
     return {session.root / DIST / name: each for name, each in record.loadables.items()}
+
+
+def repeating_flags(builds: Sequence[Build], options: Options) -> list[str]:
+    """Return the flags that give a step these variants again, even if a job chose them."""
+    variants = [build.variant for build in builds]
+    axes = {
+        "arm_os": {each.os: None for each in variants},
+        "arm_abi": {each.abi: None for each in variants if not each.is_host},
+        "arm_lang": {each.lang: None for each in variants},
+        "with": {feature: None for each in variants for feature in each.features},
+        "variant": {each.name: None for each in variants},
+    }
+    flags = [f"--{name}={','.join(values)}" for name, values in axes.items() if values]
+    flags += [f"--preset={options.preset}"] if options.preset else []
+    flags += [f"--define={key}={value}" for key, value in options.defines.items()]
+    flags += [f"--device={each}" for each in options.devices]
+    return [*flags, "--offline"] if options.offline else flags
 
 
 class _OutputOwners:

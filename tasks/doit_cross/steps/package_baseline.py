@@ -20,7 +20,7 @@ from doit_cross.state.session import Session
 from doit_cross.state.signature import Signature
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.baseline import WITHOUT_HOOK_VARIABLES, check_out_baseline, lent_files
-from doit_cross.steps.dist_step import BASELINE
+from doit_cross.steps.dist_step import BASELINE, repeating_flags
 from doit_cross.steps.job_slots import VARIABLE, JobSlots
 from doit_cross.system.files import display_path, resolve, walk
 from doit_cross.system.folders import DIST
@@ -63,21 +63,9 @@ class BaselineSource:
 
     def commands(self) -> list[Command]:
         """Return the command that a revision's clone runs: the same step, for the same variants."""
-        options, variants = self._context.session.options, [build.variant for build in self._builds]
         if self.files:
             return []
-        values = {
-            "arm_os": [each.os for each in variants],
-            "arm_abi": [each.abi for each in variants if not each.is_host],
-            "arm_lang": [each.lang for each in variants],
-            "with": [feature for each in variants for feature in each.features],
-            "variant": [each.name for each in variants],
-            "preset": [options.preset] if options.preset else [],
-            "define": [f"{key}={value}" for key, value in options.defines.items()],
-            "device": list(options.devices),
-        }
-        flags = [f"--{name}={value}" for name, each in values.items() for value in dict.fromkeys(each)]
-        flags += ["--offline"] if options.offline else []
+        flags = repeating_flags(self._builds, self._context.session.options)
         return [Command((sys.executable, "-m", "doit", self._context.result.task, *flags))]
 
     def add_inputs(self, signature: Signature) -> None:

@@ -19,9 +19,9 @@ from doit_cross.executor.command_run import DeviceCommandRun
 from doit_cross.executor.discovery.groups import TestGroup
 from doit_cross.executor.discovery.test_list import TestList
 from doit_cross.model.errors import Failed, Unavailable
-from doit_cross.model.results import DEVICE_LOG, TestResult
+from doit_cross.model.results import DEVICE_LOG, Output, TestResult
 from doit_cross.model.variant import ABIS
-from doit_cross.reports.logs import both_ends
+from doit_cross.reports.logs import both_ends, excerpt
 from doit_cross.reports.text import counted
 from doit_cross.state import ownership
 from doit_cross.state.c_programs import LIBRARY, built_once
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 _RESOLVED = "the loader resolved it"
 _OWN_FILES = "doit-cross-load"
+_MOST_OUTPUT = 8000
 
 
 def unpacked_folder(build: Build, packers: Sequence[str] = ()) -> Path:
@@ -156,6 +157,8 @@ class LoadStep(SelfCheckingStep, frozen=True, kw_only=True):
             causes = [f"{each.name} on {each.device}: {_cause(each, context.root)}" for each in failed]
             if crashed := next((each for each in failed if each.status != "failed"), None):
                 context.result.log = crashed.log
+                lines = tuple(excerpt(crashed, context.root).lines)  # as a test's log, it is searched for the stack
+                context.result.output = Output(lines, both_ends(crashed.log, context.root, _MOST_OUTPUT))
                 raise Failed(f"cannot {summarize(causes)}", "check its constructors, which run as it loads") from None
             raise Failed(f"cannot {summarize(causes)}", "ship what it needs, where its search path leads") from None
 
@@ -243,7 +246,7 @@ class LoadStep(SelfCheckingStep, frozen=True, kw_only=True):
 
 def _cause(result: TestResult, root: Path) -> str:
     """Return the loader's complaint, if it made one."""
-    lines = both_ends(result.log, root, 4000).partition(DEVICE_LOG)[0].strip().splitlines()
+    lines = both_ends(result.log, root, _MOST_OUTPUT).partition(DEVICE_LOG)[0].strip().splitlines()
     return lines[-1] if result.status == "failed" and lines and _RESOLVED not in lines else result.message
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -25,10 +26,11 @@ from doit_cross.state.leftovers import Leftovers
 from doit_cross.state.signature import Signature
 from doit_cross.state.step_context import StepContext
 from doit_cross.steps.configure import build_environment
-from doit_cross.steps.dist_step import DistStep
+from doit_cross.steps.dist_step import DistStep, repeating_flags
 from doit_cross.steps.plugin_action import ActionStep, outputs_of, run_action
 from doit_cross.system.files import display_path, is_within, remove, resolve, sha256_of, walk
 from doit_cross.system.folders import DIST
+from doit_cross.system.secrets import redact
 
 if TYPE_CHECKING:
     from doit_cross.packaging.package_set import PackageSet
@@ -191,6 +193,10 @@ class PluginPackageStep(DistStep, frozen=True, kw_only=True):
     def run(self, context: StepContext) -> None:
         """Pack with the first variant's generated sources in place. The services swap in the others' as needed."""
         session, (first, *others) = context.session, self.builds()
+        if not self.name.endswith(f":{first.variant.name}"):
+            flags = repeating_flags(self.builds(), session.options)
+            flags += [f"--baseline={session.options.baseline}"] if session.options.baseline else []
+            context.result.repeat = redact(shlex.join(["doit", self.name, *flags]))
         with SourceOutputs(session, first).in_place(load_snapshot(session.store, first.name), is_shared=not others):
             super().run(context)
 
