@@ -1,5 +1,6 @@
 """The library's crash handlers must be invisible: each program here prints and ends as it does without them."""
 
+import functools
 import signal
 
 import pytest
@@ -62,6 +63,51 @@ int main(void) {
     return recurse("");
 }
 """
+# A thread that began before the handler was installed must not run it on a stack of ours either.
+LATE = r"""
+volatile int stage;
+int number;
+void leave(int number) { _exit(0); }
+void needs_room(int number) { volatile char room[200000]; for (int at = sizeof room; at--;) room[at] = 1; stage++; }
+int recurse(volatile char *above) { volatile char room[999]; return recurse(room) + *above; }
+void *work(void *none) {
+    for (stage = 1; stage == 1;) sched_yield();
+    if (number == SIGSEGV) recurse("");
+    raise(number);
+    return none;
+}
+int main(int argc, char **argv) {
+    pthread_t thread;
+    number = atoi(argv[1]);
+    struct sigaction now, action = {.sa_handler = number == SIGSEGV ? leave : needs_room};
+    action.sa_flags = SA_ONSTACK | SA_NODEFER | SA_RESETHAND;
+    pthread_create(&thread, NULL, work, NULL);
+    while (!stage) sched_yield();
+    sigaction(number, &action, NULL), sigaction(number, NULL, &now);
+    CHECK(now.sa_handler == action.sa_handler && !(now.sa_flags & SA_SIGINFO));
+    stage = 2;
+    pthread_join(thread, NULL), sigaction(number, NULL, &now);
+    CHECK(stage == 3 && now.sa_handler == SIG_DFL && !(now.sa_flags & SA_SIGINFO));
+}
+"""
+# Our handler could not run in either case.
+ABORTS = r"""
+#include <linux/seccomp.h>
+#include <linux/filter.h>
+#include <sys/prctl.h>
+int main(int argc, char **argv) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    struct sock_fprog filter = {4, rules};
+    void *unusable = mmap(NULL, 1 << 16, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    if (!strcmp(argv[1], "sigaltstack")) CHECK(!sigaltstack(&(stack_t){unusable, 0, 1 << 16}, NULL));
+    if (!strcmp(argv[1], "prctl")) CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+    if (!strcmp(argv[1], "seccomp")) CHECK(!syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter));
+    abort();
+}
+"""
 # The first thread ends the process as soon as the snapshot of the second has begun.
 RACES = r"""
 volatile long crashing;
@@ -104,6 +150,21 @@ def test_a_program_sees_only_its_own_actions_and_signal_stacks(watch, compiler):
 
 def test_a_programs_handler_gets_no_signal_stack_of_ours(watch):
     watch.run(watch.compile(OVERFLOWS), code=-signal.SIGSEGV, DOIT_CROSS_STACKS=str(watch.logs))
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "arm-linux-gnueabihf-gcc"])
+def test_nor_does_it_in_an_older_thread(watch, compiler):
+    program = watch.compile(LATE, compiler=compiler)
+    run = watch.run if compiler == "gcc" else functools.partial(watch.run_guest, compiler)
+    for number, code in ((signal.SIGSEGV, -signal.SIGSEGV), (signal.SIGUSR1, 0), (signal.SIGABRT, 0)):
+        run(program, str(number.value), code=code, DOIT_CROSS_STACKS=str(watch.logs))
+
+
+def test_a_bad_signal_stack_or_a_seccomp_filter_does_not_change_the_signal(watch):
+    program = watch.compile(ABORTS)
+    for call in ("sigaltstack", "prctl", "seccomp"):
+        watch.run(program, call, code=-signal.SIGABRT, DOIT_CROSS_STACKS=str(watch.logs))
+    assert len(snapshots(watch)) == 1
 
 
 @pytest.mark.parametrize("ending", ["_exit", "return"])

@@ -9,6 +9,7 @@ enum { SLOTS = 128, STACK_SIZE = 1 << 16 };
 static struct {
     long thread;
     void *memory;
+    bool is_given_back;
 } slots[SLOTS];
 static unsigned slots_used, next_slot;
 static bool has_stopped;
@@ -30,6 +31,7 @@ static void *take_stack(void) {
         slot = used < SLOTS ? __atomic_fetch_add(&slots_used, 1, __ATOMIC_RELAXED) : SLOTS;
         if (slot >= SLOTS || !claim(slot, own)) return NULL;
     }
+    slots[slot].is_given_back = false;
     if (!slots[slot].memory) {
         slots[slot].memory = map_memory(STACK_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     }
@@ -45,20 +47,28 @@ static stack_t current_stack(void) {
 static void offer(void *memory) {
     if (has_stopped || !(current_stack().ss_flags & SS_DISABLE)) return;
     stack_t stack = {.ss_sp = memory ? memory : take_stack(), .ss_size = STACK_SIZE};
-    if (stack.ss_sp) KERNEL(sigaltstack, &stack, NULL);
+    if (!stack.ss_sp) return;
+#ifdef __x86_64__ /* since Linux 6.12, a handler can give back only a stack with SS_AUTODISARM */
+    if (KERNEL(sigaltstack, &(stack_t){stack.ss_sp, INT32_MIN, STACK_SIZE}, NULL) == 0) return;
+#endif
+    KERNEL(sigaltstack, &stack, NULL);
 }
 
 void lend_signal_stack(void) { offer(NULL); }
 
+static int slot_of(const void *memory) {
+    for (int slot = 0; memory && slot < SLOTS; slot++) {
+        if (slots[slot].memory == memory) return slot;
+    }
+    return -1;
+}
+
 /* Returns the thread's stack, if it had one of ours. */
 static void *take_back(void) {
     void *memory = slots_used ? current_stack().ss_sp : NULL;
-    for (unsigned slot = 0; memory && slot < SLOTS; slot++) {
-        if (slots[slot].memory != memory) continue;
-        KERNEL(sigaltstack, &(stack_t){.ss_flags = SS_DISABLE}, NULL);
-        return memory;
-    }
-    return NULL;
+    if (slot_of(memory) < 0) return NULL;
+    KERNEL(sigaltstack, &(stack_t){.ss_flags = SS_DISABLE}, NULL);
+    return memory;
 }
 
 /* A handler of the program's that asks for a signal stack must not find one where the program has made none. */
@@ -67,9 +77,19 @@ void stop_lending_signal_stacks(void) {
     take_back();
 }
 
-void sets_signal_stack(struct call *call) {
+bool others_have_signal_stacks(void) { return slots_used > 1 || (slots_used && slots[0].thread != KERNEL(gettid)); }
+
+bool gives_back_signal_stack(ucontext_t *context) {
+    int slot = slot_of(context->uc_stack.ss_sp);
+    if (slot < 0) return false;
+    context->uc_stack = (stack_t){.ss_flags = SS_DISABLE};
+    /* Only once, as an emulator may ignore that. */
+    return !__atomic_exchange_n(&slots[slot].is_given_back, true, __ATOMIC_RELAXED);
+}
+
+void sets_signal_stack(struct call *call, const stack_t *stack) {
     void *memory = take_back();
-    invoke(call);
+    if (invoke(call) && stack && !(stack->ss_flags & SS_DISABLE)) avoid_own_signal_stacks();
     if (memory || catches(SIGSEGV)) offer(memory);
 }
 

@@ -7,7 +7,7 @@
 #include "stacks.h"
 
 enum { CAUGHT = 1 << TIME_IS_UP | 1 << SIGSEGV | 1 << SIGBUS | 1 << SIGILL | 1 << SIGFPE | 1 << SIGABRT | 1 << SIGTRAP };
-enum { SIGNALS = TIME_IS_UP + 1, MOST_WAITS = 1500 };
+enum { SIGNALS = 65, MOST_WAITS = 1500, HAS_RESTORER = 0x4000000 };
 
 typedef void handler(int, siginfo_t *, void *);
 
@@ -18,9 +18,9 @@ struct action {
     uint32_t mask[2];
 };
 
-static bool is_catching;
-static struct action defaults[SIGNALS];
-static handler *one_shots[SIGNALS], *systems_handler;
+static bool is_catching, has_own_signal_stack;
+static struct action defaults[TIME_IS_UP + 1], owns[SIGNALS];
+static handler *systems_handler;
 /* The first two are process ids, since a child inherits them. */
 static long crashed, timed_out, threads_done, changing_thread;
 
@@ -101,50 +101,74 @@ static void on_signal(int number, siginfo_t *cause, void *context) {
     signal_thread(KERNEL(gettid), number);
 }
 
-/* Stands before a handler that runs only once. The kernel has just put back the default action. */
-static void on_one_shot(int number, siginfo_t *cause, void *context) {
-    handler *own = one_shots[number];
-    int saved_errno = errno;
-    stand_in(number);
-    errno = saved_errno;
-    own(number, cause, context);
+/* Has the signal come again once its handler has returned. A fault does so by itself. */
+static void repeat(int number, siginfo_t *cause) {
+    if (cause->si_code > 0 && (number == SIGSEGV || number == SIGBUS || number == SIGILL || number == SIGFPE)) return;
+    KERNEL(rt_sigprocmask, SIG_BLOCK, &(uint64_t){1ULL << (number - 1)}, NULL, sizeof(uint64_t));
+    long process = KERNEL(getpid), thread = KERNEL(gettid);
+    KERNEL(rt_tgsigqueueinfo, process, thread, number, cause);
 }
 
-static void stand_in(int number) {
+/* Stands before a handler of the program's that runs only once, or that might find itself on a stack of ours. */
+static void on_own(int number, siginfo_t *cause, void *context) {
+    struct action own = owns[number], next = own;
+    int saved_errno = errno;
+    /* After sigsuspend the signal is blocked again, and so could not come a second time. */
+    bool comes_again = own.flags & SA_ONSTACK && gives_back_signal_stack(context) &&
+                       !sigismember(&((ucontext_t *)context)->uc_sigmask, number);
+    if (own.flags & SA_RESETHAND) {
+        if (!comes_again) next.function = NULL;
+        set_action(number, next);
+        stand_in(number);
+    }
+    if (comes_again) repeat(number, cause);
+    errno = saved_errno;
+    if (!comes_again) own.function(number, cause, context);
+}
+
+/* Only the C library knows the code to which a handler with SA_SIGINFO must return. */
+static void install(int number, struct action action) {
 #ifdef __GLIBC__
     static const char NAME[] = "__sigaction"; /* no sanitizer intercepts this one */
 #else
     static const char NAME[] = "sigaction";
 #endif
     static function *real;
-    static struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    struct sigaction ours = {.sa_sigaction = action.function, .sa_flags = (int)(action.flags & ~HAS_RESTORER) | SA_SIGINFO};
+    memcpy(&ours.sa_mask, action.mask, sizeof ours.sa_mask < sizeof action.mask ? sizeof ours.sa_mask : sizeof action.mask);
+    next_function(&real, NAME)(number, (word)&ours, 0, 0, 0, 0, 0);
+}
+
+static bool is_caught(int number) { return is_catching && number > 0 && number <= TIME_IS_UP && CAUGHT >> number & 1; }
+
+static void stand_in(int number) {
     struct action action = action_of(number);
-    if (action.function && action.function == systems_handler) {
+    if (!action.function && is_caught(number)) {
+        defaults[number] = action;
+        /* The program's signal stack may be too small or gone, and that would turn any signal into SIGSEGV. */
+        install(number, (struct action){on_signal, number == SIGSEGV || !has_own_signal_stack ? SA_ONSTACK : 0, 0, {~0U}});
+    }
+    if ((uintptr_t)action.function <= (uintptr_t)SIG_IGN || action.function == on_own || action.function == on_signal) return;
+    if (action.function == systems_handler && is_caught(number)) {
         defaults[number] = action;
         action.function = on_signal;
         set_action(number, action);
-    } else if (!action.function) {
-        defaults[number] = action;
-        memset(&ours.sa_mask, 0xff, sizeof(uint32_t));
-        next_function(&real, NAME)(number, (word)&ours, 0, 0, 0, 0, 0);
-    } else if (action.flags & SA_RESETHAND && (word)action.function != (word)SIG_IGN && action.function != on_one_shot) {
-        one_shots[number] = action.function;
-        action.function = on_one_shot;
+    } else if (action.flags & SA_ONSTACK && others_have_signal_stacks()) {
+        owns[number] = action;
+        action.function = on_own;
+        install(number, action);
+    } else if (action.flags & SA_RESETHAND && is_caught(number)) {
+        owns[number] = action;
+        action.function = on_own;
         set_action(number, action);
     }
 }
 
 static void step_aside(int number) {
-    struct action action = action_of(number);
-    if (action.function == on_signal) {
-        set_action(number, defaults[number]);
-    } else if (action.function == on_one_shot) {
-        action.function = one_shots[number];
-        set_action(number, action);
-    }
+    handler *current = action_of(number).function;
+    if (current == on_signal) set_action(number, defaults[number]);
+    if (current == on_own) set_action(number, owns[number]);
 }
-
-static bool is_caught(int number) { return is_catching && number > 0 && number < SIGNALS && CAUGHT >> number & 1; }
 
 bool catches(int number) { return is_caught(number) && action_of(number).function == on_signal; }
 
@@ -153,7 +177,7 @@ void catch_signals(void) {
 #ifdef __BIONIC__
     systems_handler = action_of(TIME_IS_UP).function;
 #endif
-    for (int number = 1; number < SIGNALS; number++) {
+    for (int number = 1; number <= TIME_IS_UP; number++) {
         if (is_caught(number)) stand_in(number);
     }
     lend_signal_stack();
@@ -174,14 +198,43 @@ static bool take_turn(void) {
     }
 }
 
-void sets_action(struct call *call, int number, bool is_change) {
-    bool is_ours = is_caught(number), has_turn = is_ours && take_turn();
-    if (is_ours) step_aside(number);
-    invoke(call);
-    if (is_change && is_catching) {
-        struct action action = action_of(number);
-        if (action.flags & SA_ONSTACK && (uintptr_t)action.function > (uintptr_t)SIG_IGN) stop_lending_signal_stacks();
-    }
-    if (is_ours) stand_in(number);
+static void end_turn(bool has_turn) {
     if (has_turn) __atomic_store_n(&changing_thread, 0, __ATOMIC_RELEASE);
+}
+
+void sets_action(struct call *call, int number, bool is_change) {
+    bool is_watched = is_catching && number > 0 && number < SIGNALS;
+    if (!is_watched || !(is_change || is_caught(number) || owns[number].function)) {
+        invoke(call);
+        return;
+    }
+    bool has_turn = take_turn();
+    step_aside(number);
+    invoke(call);
+    struct action action = is_change ? action_of(number) : (struct action){0};
+    if (action.flags & SA_ONSTACK && (uintptr_t)action.function > (uintptr_t)SIG_IGN) stop_lending_signal_stacks();
+    stand_in(number);
+    end_turn(has_turn);
+}
+
+/* Puts back the program's actions, and then stands in again as things now are. */
+static void renew(bool goes_on) {
+    bool has_turn = take_turn();
+    is_catching = goes_on;
+    for (int number = 1; number <= TIME_IS_UP; number++) {
+        if (!(CAUGHT >> number & 1)) continue;
+        step_aside(number);
+        if (goes_on) stand_in(number);
+    }
+    end_turn(has_turn);
+}
+
+void avoid_own_signal_stacks(void) {
+    if (is_catching && !__atomic_exchange_n(&has_own_signal_stack, true, __ATOMIC_RELAXED)) renew(true);
+}
+
+void stop_catching_signals(void) {
+    if (!is_catching) return;
+    stop_lending_signal_stacks();
+    renew(false);
 }

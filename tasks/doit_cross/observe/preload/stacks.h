@@ -19,13 +19,20 @@ static inline bool signal_thread(long thread, int number) {
 void catch_signals(void);
 bool catches(int number);
 void sets_action(struct call *call, int number, bool is_change);
+void avoid_own_signal_stacks(void);
+/* For a program that is about to restrict its system calls, which might kill our handler with another signal. */
+void stop_catching_signals(void);
 /* Never returns if another thread has crashed. Without us, that would have ended the process by now. */
 void yield_to_crash(void);
 
 /* signal_stacks.c */
 void lend_signal_stack(void);
 void stop_lending_signal_stacks(void);
-void sets_signal_stack(struct call *call);
+/* Only a thread itself can give up its signal stack, so the others keep ours until a handler finds itself on one. */
+bool others_have_signal_stacks(void);
+/* In a handler. Returns whether that runs on a stack of ours, which the thread will then have lost when it returns. */
+bool gives_back_signal_stack(ucontext_t *context);
+void sets_signal_stack(struct call *call, const stack_t *stack);
 
 /* snapshot.c. `trampoline` is the code to which a signal handler returns. */
 void write_snapshot(const siginfo_t *cause, const ucontext_t *context, const void *trampoline);

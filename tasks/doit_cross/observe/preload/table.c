@@ -67,7 +67,7 @@ bool invoke(struct call *call) {
 #define DESCRIPTOR(index) ((struct place){(int)a[index], NULL})
 #define NO_FOLLOW AT_SYMLINK_NOFOLLOW
 #define STAT_MODE offsetof(struct stat, st_mode)
-enum { STATX_MODE_OFFSET = 28, REPLACE = O_WRONLY | O_CREAT | O_TRUNC };
+enum { SET_SECCOMP = 22, STATX_MODE_OFFSET = 28, REPLACE = O_WRONLY | O_CREAT | O_TRUNC };
 
 #if defined(__GLIBC__) || defined(__BIONIC__)
 #define BOTH(macro, name) macro(name) macro(name##64)
@@ -209,9 +209,11 @@ SIGACTION(sigaction64)
 #else
 SIGACTION(__sigaction) SIGNAL(bsd_signal) SIGNAL(ssignal) SIGNAL(sysv_signal) SIGNAL(__sysv_signal)
 #endif
-WRAP(sigaltstack, sets_signal_stack(call)) EXIT(_exit) EXIT(_Exit) EXIT(quick_exit)
+WRAP(sigaltstack, sets_signal_stack(call, pointer(a[0]))) EXIT(_exit) EXIT(_Exit) EXIT(quick_exit)
 #ifdef __BIONIC__ /* it runs no destructor of a library at exit */
 EXIT(exit)
+#else /* bionic calls this one itself, from malloc */
+WRAP(prctl, if ((int)a[0] == SET_SECCOMP) stop_catching_signals(); invoke(call))
 #endif
 
 /* Addresses and shared memory */
@@ -313,7 +315,10 @@ static void by_number(struct call *call, word *a) {
         CASE(lchown, alters(call, PATH(0), EVENT_ATTRIBUTES, NO_FOLLOW))
 #endif
         CASE(rt_sigaction, sets_action(call, (int)a[0], a[1]))
-        CASE(sigaltstack, sets_signal_stack(call))
+        CASE(sigaltstack, sets_signal_stack(call, pointer(a[0])))
+#ifdef SYS_seccomp
+        CASE(seccomp, (stop_catching_signals(), invoke(call)))
+#endif
         CASE(exit_group, (yield_to_crash(), invoke(call)))
         CASE(bind, binds(call, a))
         CASE(connect, connects(call, (int)a[0], a[1], a[2]))
