@@ -90,3 +90,14 @@ def test_it_takes_exactly_one_test_or_program(project):
     for flags in ((), (*TEST, "--program=check"), ("--program=check", "--arm_abi=armv8,armv7")):
         assert "one test or one program" in project.doit("debug", *flags, code=3).output
     assert "cannot go with --wrapper" in project.doit("debug", *TEST, "--wrapper=env", code=3).output
+
+
+def test_users_tasks_may_be_named_exec_and_test_arm(project):
+    dodo = (project.root / "dodo.py").read_text()
+    own = "".join(f"\ndef task_{name}(): return {{'actions': ['false']}}\n" for name in ("exec", "test_arm"))
+    project.write({"dodo.py": dodo + own})
+    try:
+        for what in (TEST, PROGRAM):
+            debug_conv(project, "--arm_os=host", *what)
+    finally:
+        project.write({"dodo.py": dodo})

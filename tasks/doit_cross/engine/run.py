@@ -84,7 +84,9 @@ class Run(CrossCommand, cmd_run.Run):
                 self._finalizer.session = session
                 self._finalizer.summary.jobs = sorted(planner.project.settings.jobs.keys() & set(names))
                 if query == "debug":
-                    verbs = names or ["exec" if options.program else DEFAULT_VERB]
+                    verb = "exec" if options.program else DEFAULT_VERB
+                    is_hidden = verb in planner.user_tasks or (options.program and verb in users)
+                    verbs = names or [f"debug:{verb}" if is_hidden else verb]
                     suite = queries.narrow_to_build(self.build_graph(planner, session, verbs), options)
                     self._note_unused_flags(parsed, session, query)
                     return self._run(parsed, params, planner, session) or self._debug(session, suite, signals)

@@ -30,6 +30,8 @@ from doit_cross.system.files import display_path
 _VERB_OF_STAGE = {"cmake": "cmake_arm", "ninja": "build", "push": "push", "run": "test_arm", "publish": "publish"}
 _VERB_OF_ROLE = {"release": "publish", "consumer": "test_package"}
 _STAGE_OF_GOAL: dict[Goal, str] = {goal: stage for stage, goal in STAGES.items()} | {"generate": "gen_code"}
+_FOR_DEBUG = ("debug:exec", "debug:test_arm")
+"""The names by which `debug` reaches our verbs when a user's task hides them."""
 _UPLOAD, _STYLE = "upload:dist", "style:check"
 
 
@@ -123,6 +125,8 @@ class Planner:
 
     def _stage_request(self, verb: str) -> Request | None:
         stage, _, name = verb.partition(":")
+        if verb in _FOR_DEBUG:
+            return self.requests.of_built_in(name)
         if "@" in name and stage in ("cmake", "ninja", "push", "run", "unpack", "load"):
             name = name.partition("@")[0]  # the plan shows whether that is this run's preset
         if stage in ("unpack", "load") and (variant := parse_variant(name, self.project.features())):
@@ -195,7 +199,7 @@ class _PlanBuilder:
         plan.steps, plan.has_packages = self._graph.steps, bool(self._requests(*PACKAGING))
         for name in self._asked:
             is_planned = any(each == name or each.startswith(f"{name}@") for each in plan.steps)
-            if ":" in name and not (is_planned or plan.problems or plan.unsupported):
+            if ":" in name and not (is_planned or name in _FOR_DEBUG or plan.problems or plan.unsupported):
                 self._refuse(UsageError(f"this configuration has no step {name}", "doit list --all names the steps"))
         plan.final_steps = {
             verb: list(dict.fromkeys(final_steps))

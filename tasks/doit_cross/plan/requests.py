@@ -52,6 +52,10 @@ class Requests:
         """Return the request of a user's task, which takes its variants and devices as `exec` does."""
         return replace(self._request("exec", choices or VerbChoices(), set(), BUILT_IN["exec"]), name=name, program="")
 
+    def of_built_in(self, name: str) -> Request:
+        """Return the request of our own verb, even if a user's task or job has its name."""
+        return self._request(name, VerbChoices(), set(), BUILT_IN[name])
+
     def of_tasks_in(self, called: str) -> list[Request]:
         """Return the requests of the users' tasks to which a job gives a step with choices of their own."""
         verbs, tasks = self._verbs_and_tasks(called)
