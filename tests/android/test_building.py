@@ -4,9 +4,12 @@ import os
 import shutil
 import subprocess
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
+from doit_cross.devices.compiler import variant_compiler
+from doit_cross.model.variant import Variant
 from support.cli import Checkout, need
 from support.devices import adb_server, phone, start_phone  # noqa: F401
 from support.ndk import PREBUILT, make_ndk
@@ -280,3 +283,25 @@ def test_a_library_with_the_name_of_a_system_library_is_pushed_and_packed_but_a_
 
     own_names.edit("z.c", "1", "0")
     assert own_names.doit(*words, code=1, env=env).verdicts["tool"] == "failed"
+
+
+def test_our_code_needs_no_cxx_runtime_in_a_project_without_c(tmp_path):
+    """The NDK's C++ driver links to libc++_shared.so, which a project with the static runtime never sends."""
+    ndk = make_ndk(tmp_path / "ndk")
+    driver, runtime = ndk / PREBUILT / "bin/clang++", ndk / PREBUILT / "sysroot/usr/lib/aarch64-linux-android"
+    links = f'case " $* " in *" -c "* | *" -nostdlib++ "*) ;; *) set -- -Wl,{runtime}/libc++_shared.so "$@" ;; esac\n'
+    driver.write_text(driver.read_text().replace("\n", f"\n{links}", 1))
+    files = {"CMakeLists.txt": HEAD.replace("LANGUAGES C", "LANGUAGES CXX")}
+    checkout = Checkout(tmp_path / "app", files, env={"ANDROID_NDK_ROOT": str(ndk)})
+    checkout.doit("cmake_arm", ANDROID)
+    folder, settings = checkout.root / "build" / VARIANT, SimpleNamespace(cmake=SimpleNamespace(env={}))
+    ours = variant_compiler(
+        SimpleNamespace(folder=folder, variant=Variant("android", "armv8", "clang"), settings=settings)
+    )
+
+    def needed(*compiler):
+        subprocess.run([*compiler, "-shared", "-xc", "/dev/null", "-o", tmp_path / "lib.so"], check=True)
+        return readelf("-d", tmp_path / "lib.so")
+
+    assert "libc++_shared.so" in needed(driver, "--target=aarch64-linux-android24")
+    assert "libc++_shared.so" not in needed(*ours.argv)
