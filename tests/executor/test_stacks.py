@@ -23,6 +23,7 @@ EXPECTED = {
     "overflow": ("crashed", "SIGSEGV", "stack overflow", ["recurse"]),
     "thread_overflow": ("crashed", "SIGSEGV", "stack overflow", ["recurse"]),
     "call_null": ("crashed", "SIGSEGV", "a call through a null pointer", ["call_back", "main"]),
+    "call_data": ("crashed", "SIGSEGV", "#00 [no known code]", ["call_data", "main"]),
     "heap": ("crashed", "SIGABRT", "", ["damage_heap"]),
     "one_shot": ("crashed", "SIGSEGV", "", ["store", "handle_and_crash", "main"]),
     "raises_again": ("crashed", "SIGSEGV", "", ["raise_again", "store", "handle_and_crash", "main"]),
@@ -90,6 +91,8 @@ def test_on_a_board(project, board):
     check(project, names, "test_arm", WITH_LINES, f"--device={board.spec}")
     outcome = project.doit("exec", "--program=faults", f"--device={board.spec}", WITH_LINES, "--", "null", code=139)
     assert "#00 store at kernels.c:2" in outcome.output
+    late = project.doit("test_arm", WITH_LINES, f"--device={board.spec}", "--test_name=sigwait", code=1)
+    assert late.verdicts == {"sigwait": "timeout"} and "too late" not in late.output
 
 
 @pytest.mark.slow

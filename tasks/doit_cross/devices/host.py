@@ -182,14 +182,17 @@ def signal_name(number: int) -> str:
 
 
 def _end_with(number: int, child: subprocess.Popen[bytes], mark: int) -> None:
-    """Send one signal to each process of a program, and give them a moment to end."""
+    """Send a signal to each process of a program, and give them a moment to end."""
     signal_group(child.pid, number)
     for pid in host_system.marked(child.pid, mark):
         with contextlib.suppress(OSError):
             if os.getpgid(pid) != child.pid:
                 os.kill(pid, number)
     deadline = time.monotonic() + LAST_SECONDS
-    while (child.poll() is None or host_system.marked(child.pid, mark)) and time.monotonic() < deadline:
+    while child.poll() is None and time.monotonic() < deadline:
+        pause(0.01)
+    signal_group(child.pid, number)  # a tracer may have taken the first one with it
+    while host_system.marked(child.pid, mark) and time.monotonic() < deadline:
         pause(0.01)
 
 

@@ -28,7 +28,7 @@ enum Stage {
 typedef struct {
     enum Stage stage;
     uint32_t id, kill_id, stdin_id; /* the requests to answer; 0 is none */
-    bool is_answered, has_succeeded, may_ask, has_no_strays;
+    bool is_answered, has_succeeded, may_ask, has_no_strays, has_timed_out;
     pid_t pid;
     volatile pid_t *group; /* its entry in the guard's table; 0 once the group is empty, as its id may be reused */
     uint64_t flags, grace_ms, cores, began_us, stage_began_us, unconsumed;
@@ -231,19 +231,6 @@ int handle_consumed(Request *request) {
     return NO_REPLY;
 }
 
-int handle_signal(Request *request) {
-    Process *process = find(take_number(request));
-    int number = (int)take_number(request);
-    if (!process || process->stage != RUNNING) return NO_REPLY;
-    if (number == SIGSTKFLT) { /* it has timed out, and our library records where each of its processes is */
-        process->grace_ms = LAST_MS;
-        kill(-process->pid, number);
-    } else {
-        kill(process->pid, number);
-    }
-    return NO_REPLY;
-}
-
 int handle_kill(Request *request) {
     Process *process = find(take_number(request));
     if (!process) return 0;
@@ -253,27 +240,44 @@ int handle_kill(Request *request) {
     return NO_REPLY;
 }
 
-/* Pass on one read of a pipe, and return its size. Once the program has ended, output is dropped. */
+/* Pass on one read of a pipe, and return its size. Once the program has ended or timed out, output is dropped. */
 static size_t pass_output(Process *process, int stream) {
     static uint8_t data[READ_SIZE];
     if (process->pipes[stream] < 0) return 0;
     ssize_t count = read(process->pipes[stream], data, sizeof data);
     if (count == 0) close_end(&process->pipes[stream]);
     if (count <= 0) return 0;
-    if (!process->is_answered) {
+    if (!process->is_answered && !process->has_timed_out) {
         send_frame(process->id, stream == STDOUT_FILENO ? REPLY_STDOUT : REPLY_STDERR, data, (size_t)count);
         process->unconsumed += (uint64_t)count;
     }
     return (size_t)count;
 }
 
-/* Send what is in the pipes now, whatever the window, and then DONE or KEPT. */
-static void answer_run(Process *process, enum ReplyKind kind) {
+/* Send what is in the pipes now, whatever the window. */
+static void flush_output(Process *process) {
     for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
         int left = 0;
         if (process->pipes[stream] >= 0) ioctl(process->pipes[stream], FIONREAD, &left);
         for (size_t count = 1; left > 0 && count; left -= (int)count) count = pass_output(process, stream);
     }
+}
+
+int handle_signal(Request *request) {
+    Process *process = find(take_number(request));
+    int number = (int)take_number(request);
+    if (!process || process->stage != RUNNING) return NO_REPLY;
+    if (number == SIGSTKFLT) { /* it has timed out, and our library records where each of its processes is */
+        flush_output(process);
+        process->has_timed_out = true;
+        process->grace_ms = LAST_MS;
+    }
+    kill(number == SIGSTKFLT ? -process->pid : process->pid, number);
+    return NO_REPLY;
+}
+
+static void answer_run(Process *process, enum ReplyKind kind) {
+    flush_output(process);
     answer_stdin(process);
     Buffer health = {0};
     put_health(&health);
@@ -292,6 +296,7 @@ static void reap(Process *process) {
     struct rusage usage;
     if (wait4(process->pid, &status, WNOHANG, &usage) != process->pid) return;
     enter(process, GRACE);
+    if (process->has_timed_out) kill(-process->pid, SIGSTKFLT); /* a tracer may have taken the first one with it */
     process->has_succeeded = !status;
     if (read(process->start_error, &error, sizeof error) != sizeof error) error = 0;
     Buffer report = {0};

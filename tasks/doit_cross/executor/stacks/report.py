@@ -194,8 +194,10 @@ def _recursion(texts: Sequence[str], start: int) -> tuple[int, int]:
 
 
 def _frame_text(frame: Frame, module: Module | None, own: set[Module]) -> str:
-    if not module:
-        return f"[{frame.function.strip('<>')}]" if frame.function.startswith("<") else f"{frame.address:#x}"
+    if frame.function.startswith("<") and not module:
+        return f"[{frame.function.strip('<>')}]"
+    if not module:  # on a damaged stack the address is the program's data, which may be a secret
+        return "[no known code]" if frame.address else "0x0"
     name = os.path.basename(module.path).strip("[]")
     function = frame.function or f"{frame.address - module.start:+#x}"
     if module not in own:

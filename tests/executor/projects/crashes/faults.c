@@ -81,6 +81,17 @@ FUNCTION void handle_and_crash(void (*handler)(int), int flags) {
     sink++;
 }
 
+FUNCTION void call_data(void) { ((void (*)(void))(0x5ec2e700L + zero))(); sink++; }
+
+FUNCTION void wait_for_signal(void) {
+    sigset_t all;
+    int number;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    sigwait(&all, &number);
+    puts("too late");
+}
+
 FUNCTION int expect_death(void) {
     int status;
     if (!fork()) use_null();
@@ -97,6 +108,8 @@ int main(int argc, char **argv) {
     if (!strcmp(name, "overflow")) recurse(NULL);
     if (!strcmp(name, "thread_overflow")) run_threads(recurse, NULL);
     if (!strcmp(name, "call_null")) call_back();
+    if (!strcmp(name, "call_data")) call_data();
+    if (!strcmp(name, "sigwait")) wait_for_signal();
     if (!strcmp(name, "heap")) run_threads(damage_heap, NULL);
     if (!strcmp(name, "one_shot")) handle_and_crash(say_so, SA_RESETHAND);
     if (!strcmp(name, "raises_again")) handle_and_crash(raise_again, SA_ONSTACK | SA_NODEFER);
