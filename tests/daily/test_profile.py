@@ -51,6 +51,12 @@ def test_what_gives_no_profile(project, phone):
     assert "perf could not sample run" in project.doit(*HOST, "--", "0", code=2).output
 
 
+def test_a_run_that_is_cut_short_leaves_no_copy_of_the_programs_memory(project):
+    project.write({"doit-cross.local.toml": 'run.timeout = 1\nplugins.profiler.call_graph = "dwarf"'})
+    assert "time limit" in project.doit(*HOST, "--", "hang", code=1).output
+    assert not [*project.root.glob(".doit-cross/results/*/*")]
+
+
 @pytest.mark.parametrize("name", ["profile", "pack_tests"])
 def test_a_users_task_or_job_keeps_its_name(tmp_path, name):
     project = Checkout(tmp_path / "own")

@@ -26,6 +26,7 @@ FILES = {
           const char *who = getenv("WHO");
           printf("program: %s\n", who ? who : "alone");
           if (getenv("OVERRUN")) ((volatile char *)malloc(4))[argc + 2] = 1;
+          if (getenv("HANG")) for (;;) continue;
           if (getenv("CRASH")) return *(volatile char *)0;
           FILE *file = fopen(argv[1], "r");
           return !file || fgetc(file) != '7' || getenv("BREAK");
@@ -81,6 +82,13 @@ def test_a_wrapper_that_starts_nothing_gives_no_verdict(project, flag):
         assert message in outcome.output
 
 
+def test_nor_does_it_give_exec_a_status(project, flag):
+    for program in ("check", "static_check"):
+        outcome = project.doit("exec", f"--program={program}", flag, "--wrapper=true", code=2)
+        assert "true did not start" in outcome.output
+    assert "program: me" in project.doit("exec", "--program=static_check", flag, "--wrapper=env WHO=me").output
+
+
 @pytest.mark.parametrize("flag", ["phone"], indirect=True)
 def test_exec_and_a_pass_that_is_not_recorded(project, flag):
     command = ("exec", "--program=check", flag)
@@ -96,6 +104,9 @@ def test_real_tools(project):
     assert 'model.txt", O_RDONLY' in (project.root / "build/host/trace.txt").read_text()
     traced = ("--test_name=reads", "--wrapper=strace -o /dev/null")
     assert "#00 main" in project.doit("test_server", *traced, env={"CRASH": "1"}, code=1).output
+    project.write({"doit-cross.local.toml": "tests.reads.timeout = 2"})
+    assert "#00 main" in project.doit("test_server", *traced, env={"HANG": "1"}, code=1).output
+    project.write({"doit-cross.local.toml": ""})
     assert "valgrind would" in project.doit("test_server", "--test_name=static", "--wrapper=valgrind", code=2).output
     valgrind = ("--test_name=reads", "--wrapper=valgrind -q --error-exitcode=9")
     assert "Invalid write" in project.doit("test_server", *valgrind, env={"OVERRUN": "1"}, code=1).output

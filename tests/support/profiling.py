@@ -26,6 +26,7 @@ PROJECT = {
         int main(int, char **argv) {
           long rounds;
           if (fscanf(fopen("rounds.txt", "r"), "%ld", &rounds) == 1) printf("%u\\n", conv(rounds));
+          while (*argv[1] == 'h') conv(rounds);
           return atoi(argv[1]);
         }
     """,

@@ -88,7 +88,7 @@ def attempt(staged: Staged, watch: TestWatch, log: Path, background: ExitStack |
             background.push(serving.pop_all())
         serving.close()
         if isinstance(place, DevicePlace):
-            place.mirror.collect(watch, end, asks=place.can_ask(staged.inputs))
+            place.mirror.collect(watch, end, asks=place.can_ask(staged.inputs) and not test.wrapper)
         observed = watch.read()
         if launcher and launcher.output_copy:
             output.search_for_evidence(launcher.output_copy)

@@ -7,9 +7,9 @@ import re
 import shlex
 import signal
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
@@ -32,13 +32,15 @@ from doit_cross.executor.launcher.server import Launcher
 from doit_cross.executor.mirror.beforehand import new_files
 from doit_cross.executor.mirror.mirror import Mirror
 from doit_cross.executor.places import DevicePlace, HostPlace, Place
-from doit_cross.executor.results import RESULTS_FOLDER, collecting, pull_results, read_results
+from doit_cross.executor.results import RESULTS_FOLDER, pull_results
 from doit_cross.executor.stacks.recording import recorded
+from doit_cross.executor.watch import TestWatch
 from doit_cross.model.errors import Failed, Unavailable, UsageError, did_you_mean
+from doit_cross.observe.inputs import WITHHELD
 from doit_cross.observe.watcher import STACKS_VARIABLE
 from doit_cross.state.c_programs import INSTALL_COMPILER
 from doit_cross.state.session import Session
-from doit_cross.system.files import is_within
+from doit_cross.system.files import is_within, remove, walk
 from doit_cross.system.hosts import host_system
 from doit_cross.system.processes import cancelled, passing_on_signals, signal_group, spawn
 from doit_cross.system.secrets import redact
@@ -79,15 +81,26 @@ class DeviceProgram:
 
     def run_live(self, streams: Sequence[int] = (0, 1, 2)) -> ProcessExit:
         """Run the program with these streams and our signals. What it writes on a phone or board comes back."""
-        if self._info.sees_host_files:
-            with tempfile.TemporaryDirectory(prefix="doit-cross-") as folder:
-                with self._in_place(folder) as launch, passing_on_signals() as new_signals:
+        with contextlib.ExitStack() as stack:
+            # Only the log shows whether a wrapper has started the program.
+            watch = TestWatch(self._context, self._test, None) if self._test.wrapper else None
+            if watch:
+                stack.callback(watch.close)
+            if self._info.sees_host_files:
+                folder = watch.folder if watch else Path(stack.enter_context(TemporaryDirectory(prefix="doit-cross-")))
+                with self._in_place(folder, watch) as launch, passing_on_signals() as new_signals:
                     end = _run_with_streams(launch, streams, new_signals)
-                return self._with_stacks(end, Path(folder), None)
-        launcher, program = self._on_device(streams[1])
-        with passing_on_signals() as new_signals:
-            end = launcher.run(program, program.argv[0], Caller(streams, new_signals), None)
-        return self._with_stacks(end, None, launcher.place)
+                end = self._with_stacks(end, folder, None)
+            else:
+                launcher, program = self._on_device(streams[1], watch)
+                with passing_on_signals() as new_signals:
+                    end = launcher.run(program, program.argv[0], Caller(streams, new_signals), None)
+                end = self._with_stacks(end, None, launcher.place)
+            if watch and not cancelled.is_set():
+                from doit_cross.executor.wrapper import check_started
+
+                check_started(self._test, watch, b"", self._context.root)
+            return end
 
     def ready_to_start(self) -> tuple[TestInputs, Place, Launch]:
         """Return the launch that `run_live` would make, for a debugger to start."""
@@ -104,7 +117,11 @@ class DeviceProgram:
             output.extend(data)
             del output[:-_MOST_OUTPUT]
 
-        with collecting(results):
+        with contextlib.ExitStack() as stack:
+            # Nothing may stay here. A profiler that is cut short leaves copies of the program's memory.
+            remove(results)
+            results.mkdir(parents=True)
+            stack.callback(remove, results)
             if self._info.sees_host_files:
                 end = self._timed_in_place(cores, [word.replace(RESULTS, str(results)) for word in wrapper], keep)
             else:
@@ -114,11 +131,12 @@ class DeviceProgram:
                 place.mirror.collect(None, end, asks=False)
                 pull_results(place.sandbox, results)
                 end = self._with_stacks(end, None, place)
+            paths = map(Path, walk(results)) if end.code == 0 else ()
+            files = {path.relative_to(results).as_posix(): path.read_bytes() for path in paths}
         text = output.decode(errors="replace")
         if end.code != 0:
             lines = "".join(f"\n| {line}" for line in redact(text + end.crash_log).splitlines()[-15:])
             raise Failed(f"{self.name} {end.ending} on {self.device}{lines}")
-        files = read_results(results.with_suffix(".zip"))
         return Measurement(seconds=end.seconds, peak_memory_kb=end.peak_memory_kb, output=text, results=files)
 
     def read(self, pattern: str) -> list[str]:
@@ -136,10 +154,10 @@ class DeviceProgram:
 
         return replace(end, crash_log=f"{end.crash_log}\n{stacks(self._context, end, folder, place)}".strip())
 
-    def _on_device(self, output: int) -> tuple[DeviceLauncher, TestSpec]:
+    def _on_device(self, output: int, watch: TestWatch | None = None) -> tuple[DeviceLauncher, TestSpec]:
         test = self._test
         env = {**os.environ, **test.env, **({"DOIT_CROSS_TERMINAL": "1"} if os.isatty(output) else {})}
-        launcher = DeviceLauncher(self._collector, test, self.opened_device, Meter(), self._stack, None)
+        launcher = DeviceLauncher(self._collector, test, self.opened_device, Meter(), self._stack, watch)
         return launcher, replace(test, env=env)
 
     @functools.cached_property
@@ -148,17 +166,20 @@ class DeviceProgram:
         return TestInputs(test, libraries=self._context.libraries(test, test.argv[0], test.env))
 
     @contextlib.contextmanager
-    def _in_place(self, stacks_folder: str = "") -> Iterator[Launch]:
+    def _in_place(self, stacks_folder: Path | None = None, watch: TestWatch | None = None) -> Iterator[Launch]:
         """Yield the launch among this host's own files. Under qemu, the launcher serves the program's children."""
         test, context, inputs = self._test, self._context, self._host_inputs
-        if stacks_folder and not test.wrapper:  # a tracer would show our library's calls
-            inputs = replace(inputs, test=replace(test, env=test.env | {STACKS_VARIABLE: stacks_folder}))
+        if watch:  # unlike a test, it keeps the terminal's variables
+            kept = {name: value for name, value in os.environ.items() if WITHHELD.fullmatch(name) and name != "PWD"}
+            inputs = replace(inputs, test=replace(test, env=kept | test.env))
+        elif stacks_folder:
+            inputs = replace(inputs, test=replace(test, env=test.env | {STACKS_VARIABLE: str(stacks_folder)}))
         place = HostPlace(context, self._info)
-        launch = recorded(place.launch(inputs), place, inputs)
+        launch = recorded(place.launch(inputs, watch), place, inputs)
         if not self._info.is_qemu or context.marks(inputs.code).isdisjoint(STARTS_PROGRAMS):
             yield launch
             return
-        launcher = Launcher(self._collector, test, self.opened_device, Meter(), None, self._session.state)
+        launcher = Launcher(self._collector, test, self.opened_device, Meter(), watch, self._session.state)
         with launcher.serving(launch) as served:
             yield served
 

@@ -71,7 +71,7 @@ class DeviceLauncher:
     def run(self, program: TestSpec, name: str, client: Caller, output_copy: Path | None) -> ProcessExit:
         """Run the program that a process asks for, with the caller's streams, and bring back what it wrote."""
         inputs, asker, launch = self.launch(program, name)
-        asks = self.place.can_ask(inputs)
+        asks = self.place.can_ask(inputs) and not program.wrapper  # a wrapper may never have started it
         descriptors = Descriptors(self._mirror, asker, client, program.argv)
         ended = self._follow(recorded(launch, self.place, inputs), client, descriptors, output_copy)
         self._mirror.collect(self._watch, ended, asks=asks, has_unseen=bool(descriptors.there))
