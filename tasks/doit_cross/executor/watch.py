@@ -48,7 +48,7 @@ class JournalServer:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.watches: dict[str, TestWatch] = {}
-        """By token. They stay after their tests have ended, since a daemon may live on."""
+        """The open ones, by token."""
         short = tempfile.gettempdir() if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER else "/tmp"
         self.address = f"{tempfile.mkdtemp(prefix='doit-cross-', dir=short)}/journal"
         # Only Linux has packets on a local socket, and elsewhere there is no library to send any.
@@ -215,6 +215,8 @@ class TestWatch:
     def close(self) -> None:
         if self._variables is not None:
             self._watcher.clear()
+        if self._server:
+            self._server.watches.pop(self._token, None)
 
     def _doubt(self, job: ObservedJob, unsteady: str) -> str:
         if job.unwatched:

@@ -4,12 +4,13 @@ import contextlib
 import functools
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, to_builtins
 
 from doit_cross.cmake.ctest_environment import parse_change
+from doit_cross.elf.closure import Libraries
 from doit_cross.executor.context import BYPASSES_LIBC, LIBRARY_PATH, BuildContext
 from doit_cross.executor.discovery.spec import TestSpec
 from doit_cross.executor.discovery.test_list import is_glob
@@ -77,9 +78,15 @@ class InputCollector:
         self.digest = functools.cache(context.session.digests.of)
         self._folders: dict[tuple[str, bool], DataFolder] = {}
         self._code_digest = functools.cache(context.code_digest)
-        self._references = functools.cache(self._find_references)
-        self._libraries = context.library_search()
         self._inputs: dict[tuple[str, bool], TestInputs] = {}
+
+    @functools.cached_property
+    def _references(self) -> Callable[[str, str | None], list[PathReference]]:
+        return functools.cache(self._find_references)
+
+    @functools.cached_property
+    def _libraries(self) -> Libraries:
+        return self.context.library_search()
 
     @functools.cached_property
     def hidden(self) -> set[str]:
