@@ -229,6 +229,8 @@ file(WRITE ${CMAKE_BINARY_DIR}/data/first.txt "")"""
         project.env["PART"] = server.offer("part.tar", archive.read_bytes())
         project.env["MD5"] = hashlib.md5(archive.read_bytes()).hexdigest()
         assert built(project, out) == "1"
+        with (project.root / folder / "_deps/part-subbuild/.ninja_log").open("a") as log:
+            log.write("0\t0\t0\tas CMake leaves it when run by hand\t0\n")
         project.edit("CMakeLists.txt", "first", "second")
         assert (built(project, out), len(server.requests)) == ("1", 2)
         assert (project.root / "data/mine.txt").exists()

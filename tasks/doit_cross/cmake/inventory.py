@@ -20,8 +20,8 @@ from doit_cross.system.files import changed_since, is_folder, is_within, remove,
 from doit_cross.system.version_control import has_own_commits
 
 _BOOKKEEPING = re.compile(
-    rf"((.*/)?CMakeFiles|{'|'.join(map(re.escape, CMAKE_RECORDS))})(/.*)?|\.ninja_\w+|install_manifest[^/]*\.txt"
-    r"|\.doit-cross[.-](?!saved|fetched).*|doit-cross-\w+\.cmake",
+    rf"((.*/)?CMakeFiles|{'|'.join(map(re.escape, CMAKE_RECORDS))})(/.*)?|(.*/)?\.ninja_\w+"
+    r"|install_manifest[^/]*\.txt|\.doit-cross[.-](?!saved|fetched).*|doit-cross-\w+\.cmake",
     re.DOTALL,
 )
 
@@ -85,7 +85,8 @@ class Inventory:
 
     def guarded(self, paths: Iterable[str]) -> contextlib.AbstractContextManager[None]:
         """Guard hand edits of generated files that `remove` would not set aside."""
-        return self.sources.protecting(path for path in paths if not self.is_in_own_folder(path))
+        outside = (path for path in paths if not self.is_in_own_folder(path))
+        return self.sources.protecting(path for path in outside if not self.is_bookkeeping(path))
 
     def remove(self, paths: Iterable[str], binaries: Iterable[str] = ()) -> dict[str, Claim]:
         """Remove those of the files that are ours, and return the others. See `MadeFiles.remove`."""
