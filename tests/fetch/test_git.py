@@ -190,3 +190,11 @@ def test_gitmodules_gives_its_paths(paths, newline):
     spelt = (f'"{path}"' if {"#", ";"} & set(path) else f"{path} # why" for path in [*paths, "../outside", "/etc"])
     lines = (line for path in spelt for line in ('[submodule "x"]', f"\tpath = {path}", "\turl = ../path=x"))
     assert listed_paths(newline.join(lines)) == paths
+
+
+def test_git_need_not_read_a_large_checkout_again(bench, tmp_path):
+    """It reads each file that is not older than the index by the second."""
+    commit(tmp_path / "large", {f"{number:0100}": "" for number in range(700)})
+    bench.run(bench.step(git=str(tmp_path / "large")))
+    newest = max(path.stat().st_mtime for path in bench.dest.glob("0*"))
+    assert int(newest) < int((bench.dest / ".git/index").stat().st_mtime)

@@ -8,13 +8,14 @@ from pathlib import Path
 from doit_cross.config.fetching import Downloads
 from doit_cross.model.command import Command
 from doit_cross.model.errors import Unavailable
-from doit_cross.system.processes import Captured, capture
+from doit_cross.system.processes import Captured, capture, pause
 from doit_cross.system.retries import wait_before_retry
 from doit_cross.system.secrets import redact
 from doit_cross.system.version_control import HOOK_VARIABLES
 
 BARE = ".git"
 """The suffix of a bare repository's folder."""
+_LARGE_INDEX = 100_000  # bytes, for about 1,000 files
 _GITLINK = "160000 "
 _TRANSIENT_ERROR = re.compile(
     r"error: (408|429|5\d\d)|HTTP (408|429|5\d\d)|timed out|too slow|reset by peer|early EOF|Empty reply|RPC failed"
@@ -37,6 +38,17 @@ def try_git(folder: Path, *args: str, downloads: Downloads | None = None) -> Cap
     is_bare = folder.suffix == BARE and not (folder / ".git").exists()
     command = git_command(folder, f"--git-dir={'.' if is_bare else '.git'}", *args, downloads=downloads)
     return capture(command.argv, cwd=folder, env=command.env)
+
+
+def settle_index(folder: Path) -> None:
+    """Spare each later `git status` in a large new checkout from reading its files.
+
+    Git distrusts those that were written in the same second as its index, and we never let it renew that afterwards.
+    """
+    index = folder / ".git/index"
+    if index.is_file() and index.stat().st_size > _LARGE_INDEX:
+        pause(1.1)
+        try_git(folder, "update-index", "-q", "--refresh", "--force-write-index")
 
 
 def try_remote_git(folder: Path, *args: str, downloads: Downloads) -> Captured:

@@ -273,11 +273,7 @@ class DistStep(SelfCheckingStep, frozen=True, kw_only=True):
             build.add_inputs(signature)
         source = builds[0].build.source
         is_apart = source != context.root and (not is_within(source, context.root) or (source / ".git").exists())
-        if is_apart:  # git reads much of a large tree, so it is asked about each only once
-            of_root, of_source = source_of(context.root), source_of(source)
-            revisions = [of_root if of_root.revision else of_source, of_source]
-        else:
-            revisions = [source_of(context.root, source)]
+        revisions = [source_of(context.root, source), source_of(source) if is_apart else None]
         uncommitted = uncommitted_files(context.session, self.builds(), signature.entries)
         signature.value(_REVISION, [revisions, uncommitted])
         signature.value("doit-cross", _own_code_fingerprint(context.session))

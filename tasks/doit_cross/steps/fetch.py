@@ -12,7 +12,7 @@ from doit_cross.fetching import submodules
 from doit_cross.fetching.destination import Destination
 from doit_cross.fetching.download import OFFLINE_REMEDY
 from doit_cross.fetching.file_digests import holds_no_file, is_foreign
-from doit_cross.fetching.git import error_text, git_command, with_retries
+from doit_cross.fetching.git import error_text, git_command, settle_index, with_retries
 from doit_cross.fetching.pins import LOCK_FILE, known_version, pin, stated_version
 from doit_cross.fetching.urls import base_name, local_path, public, without_user
 from doit_cross.model.command import Command
@@ -179,6 +179,8 @@ class FetchStep(SelfCheckingStep, frozen=True, kw_only=True):
             with locked(session.state / _DESTS_LOCK):
                 self._refuse_foreign(dest, context)
                 dest.install(staged, self._recipe(version, context), session)
+        if self.source.git:
+            settle_index(dest.path)
         session.store.remove("forgotten", self.name)
 
 
