@@ -84,6 +84,8 @@ def test_what_passes_the_audit_and_cannot_load_is_not_uploaded(project):
     project.edit("doit-cross.toml", "audit.waive", 'audit.max_size = { "*.aar" = "1 B" }\naudit.waive')
     repeat = project.doit("ship", code=1).steps["java:packages"]["repeat"]
     assert "ninja:armlinux.armv7hf.gcc.jni" in project.doit(*repeat.split()[1:], code=1).steps
+    project.doit("clean", with_summary=False)
+    assert not list(project.root.glob("build/*.wheel"))
 
 
 def test_an_android_module_gets_pythons_symbols_through_the_library_that_it_names(project, phone, tmp_path):  # noqa: F811

@@ -21,7 +21,7 @@ from doit_cross.system.version_control import has_own_commits
 
 _BOOKKEEPING = re.compile(
     rf"((.*/)?CMakeFiles|{'|'.join(map(re.escape, CMAKE_RECORDS))})(/.*)?|(.*/)?\.ninja_\w+"
-    r"|install_manifest[^/]*\.txt|\.doit-cross[.-](?!saved|fetched).*|doit-cross-\w+\.cmake",
+    r"|install_manifest[^/]*\.txt|\.doit-cross[.-](?!saved|fetched).*|doit-cross-\w+\.cmake|doit-cross-link-flags\.txt",
     re.DOTALL,
 )
 
