@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import Checkout, need
+from support.devices import wait_until
 from support.qemu_board import QemuBoard
 
 PROJECT = Path(__file__).with_name("projects") / "crashes"
@@ -93,6 +94,23 @@ def test_on_a_board(project, board):
     assert "#00 store at kernels.c:2" in outcome.output
     late = project.doit("test_arm", WITH_LINES, f"--device={board.spec}", "--test_name=sigwait", code=1)
     assert late.verdicts == {"sigwait": "timeout"} and "too late" not in late.output
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_killed_run_leaves_no_snapshot(project, request, is_remote):
+    board = request.getfixturevalue("board") if is_remote else None
+    project.write({"doit-cross.local.toml": board.toml if board else ""})
+    folder = board.data if board else project.root / ".doit-cross"
+    words = ("test_arm", WITH_LINES, f"--device={board.spec if board else 'qemu'}")
+    (crashed := project.root / "build/armlinux.armv8.gcc/crashed").unlink(missing_ok=True)
+    with project.start(*words, "--test_name=stays") as process:
+        wait_until(crashed.exists, 300)
+        snapshots = list(folder.rglob("stack.*"))
+        process.kill()
+    assert snapshots
+    if not is_remote:
+        project.doit("fetch")
+    wait_until(lambda: not any(path.exists() for path in snapshots))
 
 
 @pytest.mark.slow

@@ -131,6 +131,9 @@ def _workspace_lock(session: Session) -> Iterator[None]:
         start_watchdog(lock)
         try:
             recover(session)
+            # A killed run's tests and profiler may have left copies of a program's memory.
+            for folder in (*session.state.glob("watch/test.*"), *session.state.glob("results/*/*.d")):
+                remove(folder)
             yield
         finally:
             stop_watchdog()

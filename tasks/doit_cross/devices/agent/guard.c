@@ -1,7 +1,8 @@
 /* Ending every program that the agent started, however the agent itself ends.
  *
  * Nothing of the agent runs after SIGKILL. So a second process waits for the agent's end of a pipe to close, and then
- * kills the process groups in a table that the two share. It also removes the private files, as the host would have.
+ * kills the process groups in a table that the two share. It also removes private files and snapshots, as the host
+ * would have.
  */
 #include "agent.h"
 
@@ -35,6 +36,21 @@ static void remove_private_files(void) {
     if (blobs) closedir(blobs);
 }
 
+/* A snapshot of a stack may hold secrets. */
+static void remove_snapshots(void) {
+    DIR *sandboxes = chdir(agent_folder) ? NULL : opendir("sandboxes");
+    for (const struct dirent *sandbox; sandboxes && (sandbox = readdir(sandboxes));) {
+        char path[300];
+        snprintf(path, sizeof path, "sandboxes/%s/watch", sandbox->d_name);
+        DIR *folder = sandbox->d_name[0] == '.' ? NULL : opendir(path);
+        for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+            if (strncmp(entry->d_name, "stack.", strlen("stack.")) == 0) unlinkat(dirfd(folder), entry->d_name, 0);
+        }
+        if (folder) closedir(folder);
+    }
+    if (sandboxes) closedir(sandboxes);
+}
+
 static void guard(int agent, pid_t agents_pid, const volatile pid_t *groups) {
     char byte;
     forget_lease();
@@ -47,6 +63,7 @@ static void guard(int agent, pid_t agents_pid, const volatile pid_t *groups) {
         if (groups[i] > 0) kill(-groups[i], SIGKILL);
     }
     for (int sweep = 0; sweep < MOST_SWEEPS && signal_strays(agents_pid, 0, MAX_PROCESSES, SIGKILL); sweep++) usleep(1000);
+    remove_snapshots();
     remove_private_files();
     _exit(EXIT_SUCCESS);
 }
