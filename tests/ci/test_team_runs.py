@@ -91,6 +91,7 @@ def test_from_shards_to_an_upload(repository, tmp_path):
     assert release.doit("upload", "--packages=../packages", env={"PATH": str(tmp_path / "bin")}).ran == {"upload:dist"}
     (package,) = (tmp_path / "packages").glob("*.tar.gz")
     assert (tmp_path / "shelf" / package.name).read_bytes() == package.read_bytes()
+    assert "the run that packs" in release.doit("upload", "--packages=../packages", "--baseline=HEAD", code=3).output
     assert "no audited package" in release.doit("upload", "--packages=../nothing", code=3).output
     release.commit()
     assert "was packed from" in release.doit("upload", "--packages=../packages", code=3).output

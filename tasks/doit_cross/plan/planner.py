@@ -180,6 +180,8 @@ class _PlanBuilder:
             problem = "upload cannot run in a shard, which does not know whether the other shards' tests passed"
             self._refuse(UsageError(problem, "upload from a later job, without --shard"))
         if self._requests("upload") and planner.options.packages:
+            if planner.options.baseline:  # going on would send what was to be checked first
+                raise UsageError("--packages cannot go with --baseline", "give --baseline to the run that packs them")
             if packing := self._requests(*PACKAGING):
                 problem = f"--packages sends packages that exist already, but {packing[0].name} would make new ones"
                 self._refuse(UsageError(problem, "leave out one of the two"))
