@@ -130,6 +130,19 @@ def test_repositories_count_towards_the_download_cache_unless_they_are_locked(tm
     assert [name for name, folder in folders.items() if folder.exists()] == ["locked", "recent"]
 
 
+def test_a_cache_in_a_folder_of_the_users_drops_only_its_own_files(tmp_path):
+    ours = [tmp_path / "cache/programs" / ("0" * 32) / "old", tmp_path / "cache/digests/_usr_bin_old-01234567"]
+    users = [tmp_path / "cache/programs/mine/old", tmp_path / "cache/digests/mine"]
+    for path in (*ours, *users):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        os.truncate(path, 1 << 30)
+        for each in (path, path.parent):
+            os.utime(each, (1, 1))
+    few(tmp_path, "").doit("cmake_arm", "--arm_os=host", env={"DOIT_CROSS_CACHE": str(tmp_path / "cache")})
+    assert [path for path in (*ours, *users) if path.exists()] == users
+
+
 def test_old_logs_go_once_they_outgrow_their_limit_and_the_passes_stay(tmp_path):
     project = few(tmp_path, "")
     log = project.root / project.doit("test_server").tests["one"]["log"]

@@ -60,7 +60,7 @@ def built_once(
         raise Unavailable(f"cannot keep {what} in {folder}: {error.strerror}", remedy) from None
     mark_used(folder)
     if not found:
-        trim(folder.parent.iterdir(), _MOST_BYTES)
+        trim(folder.parent.glob("[0-9a-f]" * len(key)), _MOST_BYTES)  # the user may have named the folder
     session.store.write("programs", key, str(path), only_here=True)
     return path
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from doit_cross.state.store import Store
 from doit_cross.system.files import StrPath, changed_since, is_within, walk
 from doit_cross.system.processes import core_count
-from doit_cross.system.trimming import files_below, trim
+from doit_cross.system.trimming import trim
 from doit_cross.system.user_cache import user_cache_folder
 
 ABSENT = "absent"
@@ -128,7 +128,7 @@ class Digests:
         with contextlib.suppress(OSError):
             if known := self._known.get(path):
                 shared.write("digests", path, known)
-                trim(files_below(shared.folder / "digests"), _MOST_SHARED_BYTES)
+                trim(shared.folder.glob("digests/_*-" + "[0-9a-f]" * 8), _MOST_SHARED_BYTES)  # only our own names
         return digest
 
     def _hash(self, path: str) -> str:
