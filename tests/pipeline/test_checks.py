@@ -90,6 +90,41 @@ def test_kept_answers_equal_those_of_a_clean_configure(tmp_path, generator):
     assert (tmp_path / "clean/answers").read_text() == (project.root / "build/host/answers").read_text()
 
 
+def test_checks_that_cannot_be_answered_from_the_last_run(tmp_path):
+    """The launcher stands for a compiler that is killed once, with or without a word."""
+    need("cmake", "ninja", "gcc")
+    lists = r"""cmake_minimum_required(VERSION 3.20)
+        project(checked C)
+        include(CheckCSourceRuns)
+        check_c_source_runs("#include <unistd.h>\nint main(void) { return access(__FILE__, 0); }" OWN_SOURCE)
+        try_compile(BUILT ${CMAKE_BINARY_DIR}/CMakeFiles/CMakeTmp ${CMAKE_SOURCE_DIR}/same same)
+        file(GLOB_RECURSE OBJECT RELATIVE ${CMAKE_BINARY_DIR} ${CMAKE_BINARY_DIR}/CMakeFiles/CMakeTmp/*.o)
+        try_compile(EDITED ${CMAKE_BINARY_DIR}/CMakeFiles/own ${CMAKE_SOURCE_DIR}/edited edited)
+        foreach(name SILENT TERMINATED)
+          set(ENV{CMAKE_C_COMPILER_LAUNCHER} "sh;${CMAKE_SOURCE_DIR}/launch;${name}")
+          try_compile(${name} ${CMAKE_BINARY_DIR} ${CMAKE_SOURCE_DIR}/same/a.c)
+        endforeach()
+        file(WRITE ${CMAKE_BINARY_DIR}/answers "${OWN_SOURCE} ${EDITED} ${SILENT} ${TERMINATED} ${OBJECT}")
+    """
+    launch = """
+        name=$1; shift
+        [ -z "$CCACHE_KILLED" ] && exec "$@"
+        [ $name = SILENT ] || echo "cc: fatal error: Terminated signal terminated program cc1"
+        exit 1
+    """
+    inner = "cmake_minimum_required(VERSION 3.20)\nproject(inner C)\nadd_executable(a a.c)"
+    files = {"CMakeLists.txt": lists, "launch": launch, "doit-cross.toml": 'default.arm_os = "host"'}
+    for name in ("same", "edited"):
+        files |= {f"{name}/CMakeLists.txt": inner, f"{name}/a.c": "int main(void) { return 0; }"}
+    project = Checkout(tmp_path / "project", files)
+    answers, made = project.root / "build/host/answers", "CMakeFiles/CMakeTmp/CMakeFiles/a.dir/a.c.o"
+    project.doit("cmake_arm", env={"CCACHE_KILLED": "1"})  # such a variable is no input
+    assert answers.read_text() == f"1 TRUE FALSE FALSE {made}"
+    project.edit("edited/a.c", "0", "?", keep_mtime=True)
+    project.doit("cmake_arm")
+    assert answers.read_text() == f"1 FALSE TRUE TRUE {made}"
+
+
 def test_a_command_with_an_unseen_input_or_an_effect_elsewhere_runs_again(tmp_path):
     """CMake reads the toolchain file in each check's folder."""
     need("cmake", "ninja", "gcc")

@@ -36,7 +36,11 @@ _RANDOM_NAME = re.compile(rb"cmTC_[0-9a-f]{5}|TryCompile-\w{6}")
 _PASSING_TROUBLE = re.compile(
     rb"(?i)no space left|quota exceeded|cannot allocate|out of memory|memory exhausted|temporarily unavailable"
     rb"|too many open files|input/output error|text file busy|killed|(to|with) signal|interrupted|internal compiler"
+    rb"|signal terminated"
 )
+_SOURCES = (".c", ".C", ".cc", ".cpp", ".cxx", ".cu", ".m", ".mm", ".S")
+_DIFFERS_EACH_TIME = re.compile(rb"__((BASE_)?FILE|DATE|TIME|TIMESTAMP)__")
+"""A check's source lies in a folder with a random name."""
 _MOST_BYTES = 16 << 20
 
 
@@ -154,13 +158,16 @@ class Checks:
         question, log = self._running[name], self._watcher.folder / name.decode()
         folder, job = question.folder, self._job(log.read_bytes())
         left = [path for path in job.written if os.path.lexists(path)]
+        if question.names:  # CMake removes such a folder, and looks only at the program
+            left = [path for path in left if not is_within(path, f"{folder}/CMakeFiles")]
         if self._watcher.incomplete or not _is_plain(job, left, folder):
             return
-        output = b"\0".join(read_or_empty(f"{log}.{stream}") for stream in ("out", "err"))
-        if output.count(b"\0") > 1 or len(output) + 2 > LARGEST_PACKET or (status and _PASSING_TROUBLE.search(output)):
+        if any(_DIFFERS_EACH_TIME.search(read_or_empty(path)) for path in job.opened if path.endswith(_SOURCES)):
             return
-        # Of a build, CMake looks only at the program.
-        files = {path: read_or_empty(path) for path in left if os.path.dirname(path) == folder and not _is_ninjas(path)}
+        output = b"\0".join(read_or_empty(f"{log}.{stream}") for stream in ("out", "err"))
+        if output.count(b"\0") > 1 or len(output) + 2 > LARGEST_PACKET or (status and not _is_refusal(output)):
+            return
+        files = {path: read_or_empty(path) for path in left if not _is_ninjas(path)}
         if any(redact_bytes(text) != text for text in (output, *files.values())):  # CI caches the state folder
             return
         inside = {key for key in job.inputs if key[0] in PATH_KINDS and is_within(self._states.path(key), folder)}
@@ -168,7 +175,8 @@ class Checks:
         others = job.read - job.written - job.deleted
         if CHANGED_IN_USE in inputs.values() or any(changed_since(path, question.began) for path in others):
             return
-        uses_folder = left or inside - {EXISTENCE + display_path(folder, self._states.root)}
+        has_written = any(is_within(path, folder) for path in job.written)
+        uses_folder = has_written or inside - {EXISTENCE + display_path(folder, self._states.root)}
         key = question.here if uses_folder else question.anywhere
         packed = [_packed(path, content) for path, content in files.items()]
         self._answers.commands.pop(key, None)
@@ -204,13 +212,17 @@ class Checks:
 
 
 def _is_plain(job: ObservedJob, left: list[str], folder: str) -> bool:
-    """Return whether all of a job was seen, and its only effect is the files and folders that it left in `folder`."""
+    """Return whether all of a job was seen, and its only effect is the files that it left in `folder`."""
     if job.unwatched or job.traced_programs or job.connected or job.bound:
         return False
     if job.deleted - job.created or job.rewritten - job.written:
         return False
-    is_loose = (path for path in left if not is_within(path, f"{folder}/CMakeFiles"))
-    return all(os.path.dirname(path) == folder and stat.S_ISREG(os.lstat(path).st_mode) for path in is_loose)
+    return all(os.path.dirname(path) == folder and stat.S_ISREG(os.lstat(path).st_mode) for path in left)
+
+
+def _is_refusal(output: bytes) -> bool:
+    """Return whether a command failed for its input. One that was killed may say nothing."""
+    return b"error:" in output and not _PASSING_TROUBLE.search(output)
 
 
 def _contents(folder: str) -> Iterator[bytes]:

@@ -172,7 +172,7 @@ class ConfigureRun:
         inventory = self._inventory
         # A nested build folder is removed whole, or its stamp files would claim that removed files are up to date.
         nested = [os.path.dirname(path) for path in generated if path.endswith("/CMakeCache.txt")]
-        nested = [top for top in nested if top != self._folder and not inventory.is_bookkeeping(top)]
+        nested = [top for top in nested if top != self._folder]
         written = [
             path
             for path in generated
