@@ -86,6 +86,26 @@ def test_an_edit_under_an_old_mtime_reaches_a_build_among_the_sources(tmp_path):
     assert project.build() == (21, "b")
 
 
+def test_a_makefile_among_the_sources_makes_its_stale_files_again(tmp_path):
+    """It knows of no header, and none of its files may be removed."""
+    rules = "CFLAGS = -DFLAG=0 -I.\napp: a.o b.c main.o\n\tgcc -o $@ $^\n\t./app || true\n"
+    rules += "a.o: value.h\nvalue.h: late/value.h\n\tcp $< $@\nnotes:\n\techo made >$@\n"
+    steps = 'BUILD_IN_SOURCE ON CONFIGURE_COMMAND "" BUILD_COMMAND make notes app'
+    files = {"inner/Makefile": rules.encode(), "user.c": "int user;"}
+    project = Nested(tmp_path, EXTERNAL % f"{steps} INSTALL_COMMAND cp app ${{CMAKE_BINARY_DIR}}", files)
+    assert project.build()[0] == 11
+    project.edit("inner/notes", "made", "mine")
+    edited = (project.root / "inner/notes").stat()
+    project.edit("inner/b.c", "10", "20", keep_mtime=True)
+    project.edit("inner/late/value.h", "1", "2", keep_mtime=True)
+    assert project.build()[0] == 22
+    assert (project.root / "inner/notes").stat().st_mtime_ns == edited.st_mtime_ns
+    assert not project.doit("build").ran
+    project.doit("clean")
+    project.edit("inner/Makefile", "FLAG=0", "FLAG=100")
+    assert project.build()[0] == 122
+
+
 def test_a_makefile_starts_over_when_the_edit_may_change_its_commands(tmp_path):
     rules = RULES.replace("FLAG = 0", "FLAG := $(shell cut -c 15 $S/late/value.h)00")
     files = {"inner/rules.mk": rules.encode(), "inner/gone.c": "#include <stdlib.h>\nint unused;"}

@@ -77,6 +77,7 @@ class BuildRecorder:
             } | self._uncached
         # A rule may only touch its output, as ExternalProject does with its stamps, and no log shows that.
         self._reader.touched.update(path for name in self.ran for path in graph.rules[name].outputs)
+        self._reader.touched |= self._cleaner.aged
         inputs = self._input_states(before, began)
         for key in inputs.keys() - graph.inputs(graph.runs.values()):
             del inputs[key]

@@ -20,7 +20,7 @@ from doit_cross.cmake.build_recorder import UNFINISHED, BuildRecorder
 from doit_cross.cmake.build_tools import build_tool
 from doit_cross.cmake.codemodel import GENERATED, require_codemodel
 from doit_cross.cmake.inventory import Inventory, is_hidden_from_listings
-from doit_cross.cmake.nested_builds import changed_keys, spared
+from doit_cross.cmake.nested_builds import changed_keys, is_object, spared
 from doit_cross.cmake.rule_cleaner import RuleCleaner
 from doit_cross.cmake.source_outputs import SourceOutputs
 from doit_cross.cmake.unwatched import Repeats
@@ -248,11 +248,13 @@ class ContentTracker:
         if starts_over:
             stale |= graph.runs.keys()
         if was_killed:
-            stale |= self._recover()
+            stale |= self._recover(cleaner)
         if was_killed and snapshot.is_unwatched:  # any of these may have made the files that are removed next
             stale.update(name for name in graph.runs if not graph.rules[name].is_compile)
         if was_killed or starts_over or not snapshot.rules:
             orphans |= self._inventory.files()
+        if not snapshot.rules:  # it is not known what these were made from
+            cleaner.age(filter(is_object, self._inventory.sources.digests()))
         if (rules := self._rules_digest()) != snapshot.rules:
             changed, dropped = graph.replace_rules(self._tool.rules(self._build.folder))
             stale, orphans = stale | changed, orphans | dropped
@@ -292,10 +294,11 @@ class ContentTracker:
         )
         return cleaner
 
-    def _recover(self) -> set[str]:
+    def _recover(self, cleaner: RuleCleaner) -> set[str]:
         """Record what a build that was killed wrote, so that it can be removed. Return the rules that it started."""
         jobs, created, updated = LogReader(self._watcher, self._states, [self._build.folder]).recover()
         self._inventory.add(created, updated)
+        cleaner.age(created)
         matcher = JobMatcher(self.graph)
         return {rule.name for job in jobs for rule in matcher.rules_of(job)}
 

@@ -43,12 +43,12 @@ class NestedRun:
         local = graph.unpacked([before.local])
         steering |= graph.inputs([old]) - local if old else set()
         local |= harmless
-        awaited = self._keys(EXISTENCE, (path for path in before.awaited if not path.endswith(_OBJECTS)))
+        awaited = self._keys(EXISTENCE, (path for path in before.awaited if not is_object(path)))
         not_ours = self._outer.written
         for part in self._parts:
             local |= part.inputs
             products = part.written & self._made
-            if any(path.endswith(_OBJECTS) for path in products):
+            if any(map(is_object, products)):
                 if has_finished and products.isdisjoint(not_ours):
                     compiles.append(InnerCompile(matcher.pack(part.inputs), tuple(sorted(products))))
             elif self._is_link(part):
@@ -70,7 +70,7 @@ class NestedRun:
         # SCons reads every source to scan it. For the others, a file that is read may give a compile its flags.
         only_checked = outer.statted | outer.read if has_scons else outer.statted - outer.read
         steering = outer.inputs - self._keys(CONTENT, only_checked)
-        if has_make and not all("/CMakeFiles/" in path for path in self._made if path.endswith(_OBJECTS)):
+        if has_make and not all("/CMakeFiles/" in path for path in self._made if is_object(path)):
             # A makefile that CMake did not write notices no changed command, and may use wildcards.
             return (steering, set()) if outer.loaded.isdisjoint(self._made) else None
         own_folders = outer.inputs & self._keys(LISTING, map(os.path.dirname, self._made.union(awaited)))
@@ -80,8 +80,17 @@ class NestedRun:
         return {kind + display_path(path, self._root) for path in paths}
 
     def _is_link(self, part: ObservedJob) -> bool:
-        has_objects = any(path.endswith(_OBJECTS) for path in part.read & self._made)
+        has_objects = any(map(is_object, part.read & self._made))
         return has_objects and any(map(os.path.lexists, part.written))
+
+
+def runs_build_tool(graph: BuildGraph, run: LastRun) -> bool:
+    """Return whether a rule started a tool that goes by mtimes."""
+    return any(key[0] == CONTENT and os.path.basename(key) in _MAKE | _NINJA for key in graph.inputs([run]))
+
+
+def is_object(path: str) -> bool:
+    return path.endswith(_OBJECTS)
 
 
 def changed_keys(before: Mapping[str, str], now: Mapping[str, str], keys: Iterable[str]) -> tuple[set[str], set[str]]:

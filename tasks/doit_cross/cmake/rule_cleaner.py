@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from doit_cross.cmake.build_graph import BuildGraph, NestedBuild
 from doit_cross.cmake.configured import load_configure_record
 from doit_cross.cmake.inventory import Inventory
-from doit_cross.cmake.nested_builds import spared_files
+from doit_cross.cmake.nested_builds import runs_build_tool, spared_files
 from doit_cross.cmake.unwatched import is_external_step
 from doit_cross.config.resolved import Build
 from doit_cross.observe.inputs import CONTENT
-from doit_cross.state.ownership import Claim
+from doit_cross.state.ownership import Claim, claims
 from doit_cross.state.session import Session
 from doit_cross.system.files import display_path, resolve
 
@@ -26,8 +26,10 @@ class RuleCleaner:
 
     def __init__(self, session: Session, build: Build, graph: BuildGraph, inventory: Inventory) -> None:
         self.graph, self.inventory, self.build = graph, inventory, build
+        self._session = session
         self.configured = load_configure_record(session, build)
         self.removed: set[str] = set()
+        self.aged: set[str] = set()
         self.started_over: set[str] = set()
         """The rules that had run, and were found stale."""
         self.generators: set[str] = set()
@@ -58,7 +60,8 @@ class RuleCleaner:
         to_remove = set(filter(os.path.lexists, outputs.union(p for p in others if not self.configured.owns(p))))
         left = self.inventory.remove(to_remove, self._old_binaries | graph.binaries())
         self.removed |= to_remove - left.keys()
-        self._age_objects(stale, left)
+        runs = (run for name in stale if (run := graph.runs.get(name)) and not left.keys().isdisjoint(run.byproducts))
+        self.age(path for run in runs if runs_build_tool(graph, run) for path in run.byproducts if path in left)
         for name in stale:
             rule, has_run = graph.rules[name], name in graph.runs
             if nested := spared.get(name):
@@ -73,6 +76,15 @@ class RuleCleaner:
             if all(map(os.path.lexists, rule.outputs)) and not is_checked_in:
                 graph.forced.add(name)
         return {path: claim for path, claim in left.items() if path in orphans and not os.path.isdir(path)}
+
+    def age(self, paths: Iterable[str]) -> None:
+        """Have a nested build make its files among the sources again. We may not remove those."""
+        files = [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
+        known = self.inventory.sources.digests() if files else {}
+        made = {path: known[path] for path in files if path in known and not self.configured.owns(path)}
+        for path in made.keys() - claims(self._session, made, made).keys():
+            os.utime(path, (1, 1))
+            self.aged.add(path)
 
     def repeat(self, names: Collection[str]) -> None:
         """Have unwatched rules run again. Their readers stay fresh, unless the new outputs turn out to differ."""
@@ -96,13 +108,6 @@ class RuleCleaner:
             if all(owners) and self.inventory.is_in_own_folder(path) and os.path.isfile(path):
                 found[path] = sorted(set[str]().union(*owners))
         return {path: targets for path, targets in found.items() if not self.configured.owns(path)}
-
-    def _age_objects(self, stale: Iterable[str], left: Mapping[str, Claim]) -> None:
-        """Have a nested build compile the objects again that lie among the sources, where we may not remove them."""
-        builds = (run.nested for name in stale if (run := self.graph.runs.get(name)) and run.nested)
-        for path in (path for nested in builds for each in nested.compiles for path in each.products):
-            if left.get(path) == "undeclared":
-                os.utime(path, (1, 1))
 
     def _may_be_checked_in(self, path: str) -> bool:
         return self.inventory.is_among_sources(path) and path not in self._written_by_any_variant
