@@ -92,10 +92,10 @@ def test_the_projects_flags_and_runtimes_do_not_reach_it(shelf, start_bench):
 
 
 def wrapped_compiler(folder, words):
-    """Return a build folder whose compiler logs each build of the agent, and adds these words to it."""
+    """Return a build folder whose compiler logs each link of the agent, and adds these words to it."""
     path = folder / "compiler"
     path.write_text(f"""#!/bin/sh
-        case "$*" in *agent/main.c*) echo built >>{folder}/log; set -- "$@" {words} ;; esac
+        case "$*" in */md5.o\\ *-ldl) echo built >>{folder}/log; set -- "$@" {words} ;; esac
         exec aarch64-linux-gnu-gcc "$@"
     """)
     path.chmod(0o755)

@@ -78,6 +78,17 @@ def test_an_external_project_repeats_only_the_compiles_of_what_changed(tmp_path,
     assert more or not project.doit("build").ran
 
 
+def test_a_program_is_installed_again_though_its_mtime_is_that_of_the_installed_one(tmp_path):
+    """CMake goes by whole seconds, and a rebuild may take less. It reads the installed program, for its RPATH."""
+    dated = "add_custom_command(TARGET app POST_BUILD COMMAND touch -d @1700000000 app)"
+    inner = INNER.replace("install(FILES late/value.h DESTINATION .)", dated)
+    project = Nested(tmp_path, EXTERNAL % "BUILD_ALWAYS ON", {"inner/CMakeLists.txt": HEAD + inner, "user.c": ""})
+    project.build()
+    for old, new in ((10, 20), (20, 30)):
+        project.edit("inner/b.c", str(old), str(new))
+        assert project.build() == (new + 1, "b")
+
+
 def test_an_edit_under_an_old_mtime_reaches_a_build_among_the_sources(tmp_path):
     files = {"inner/CMakeLists.txt": HEAD + INNER, "user.c": "int user;"}
     project = Nested(tmp_path, EXTERNAL % "BUILD_IN_SOURCE ON", files)

@@ -44,8 +44,9 @@ class BuildRecorder:
         self._old_runs = dict(self._graph.runs)
         self.ran: set[str] = set()
         self._uncached: dict[str, str] = {}
-        self._with_leftovers: set[str] = set()
-        """The rules that ran while old byproducts of theirs existed, and did not write those again."""
+        self._with_leftovers: dict[str, set[str]] = {}
+        """The rules that ran while old byproducts of theirs existed, and did not write those again. Each comes with the
+        inputs that it may have compared them with."""
         self._without_rule: set[str] = set()
         """The inputs of the jobs that match no rule, as a compile that failed does."""
         self._cloners: dict[str, str] = {}
@@ -184,9 +185,13 @@ class BuildRecorder:
         if (old := self._graph.runs.get(rule.name)) and old.byproducts:
             # It may have skipped work that was done before, even in this pass, and so have read and written less.
             left = {path for path in old.byproducts if os.path.lexists(path)}
-            has_leftovers = old.nested or any(not os.path.isdir(path) for path in left - job.written - job.read)
-            if has_leftovers and rule.name in self._old_runs:
-                self._with_leftovers.add(rule.name)
+            unwritten = {path for path in left - job.written if not os.path.isdir(path)}
+            if (old.nested or unwritten) and rule.name in self._old_runs:
+                # An install opens its old copy, but compares it with the original by the mtimes alone.
+                may_compare = not old.nested and unwritten <= job.read
+                others = {key for key in keys if key[0] != CONTENT}
+                read = {CONTENT + display_path(path, root) for path in job.read}
+                self._with_leftovers[rule.name] = others | read if may_compare else set()
             keys, byproducts = keys | self._graph.inputs([old]), byproducts | left
         own = (display_path(path, root) for path in (*rule.outputs, *byproducts))
         keys.difference_update(kind + name for name in own for kind in (CONTENT, EXISTENCE, LISTING))
@@ -255,7 +260,8 @@ class BuildRecorder:
             self.needs_another_pass |= not paths <= outputs.intersection(graph.rules[name].inputs) and any(
                 os.path.lexists(path) or path not in outputs for path in paths
             )
-        unclean = {name for name in self._with_leftovers if self._was_misled(name, by_build)} | self._wrongly_spared
+        misled = {name for name, seen in self._with_leftovers.items() if self._was_misled(name, by_build - seen)}
+        unclean = misled | self._wrongly_spared
         self.needs_another_pass |= bool(unclean)
         if stale or unclean:
             moved, edits = changed_keys(before.inputs, states, by_build)

@@ -53,7 +53,8 @@ class RuleCleaner:
         """
         graph = self.graph
         kept = {path for name, nested in spared.items() for path in spared_files(graph, name, nested)}
-        stale = self._with_dependents(stale & graph.rules.keys(), kept, all_readers)
+        stale = stale.union(*map(self._installs_of, spared)) & graph.rules.keys()
+        stale = self._with_dependents(stale, kept, all_readers)
         graph.suppliers = (graph.suppliers & graph.rules.keys()).union(filter(self._supplies_compiles, stale))
         outputs = {path for name in stale for path in graph.rules[name].outputs}
         others = {*orphans, *(path for name in stale for path in graph.products(name))} - kept
@@ -121,6 +122,13 @@ class RuleCleaner:
         byproducts = graph.runs[name].byproducts if name in graph.runs and graph.rules[name].is_custom else ()
         readers = graph.readers({CONTENT + display_path(path, self.build.root) for path in byproducts})
         return any(not graph.rules[each].is_custom for each in readers)
+
+    def _installs_of(self, name: str) -> set[str]:
+        """Return the next steps of a nested build. Their old copies would cost a second pass, and newer headers."""
+        graph, root = self.graph, self.build.root
+        own = graph.rules[name].outputs
+        readers = graph.readers({CONTENT + display_path(path, root) for path in graph.runs[name].byproducts})
+        return {each for each in readers if graph.rules[each].is_custom and set(own) & set(graph.rules[each].inputs)}
 
     def _with_dependents(self, waiting: set[str], kept: set[str], all_readers: bool) -> set[str]:
         """Add the rules that are sure to run after these. Their byproducts must be gone before they do."""

@@ -14,7 +14,7 @@ import msgspec
 from doit_cross.system.files import remove, write_atomically
 
 STATE_FOLDER = ".doit-cross"
-FORMAT = 6
+FORMAT = 7
 _OWN_FORMATS = {"made": 3, "leftovers": 3, "installed": 3, "installed-lasting": 3}
 """The records of which files are ours. If they were lost at each upgrade, all those files would have to be saved."""
 _LONGEST_HEADER = 128
