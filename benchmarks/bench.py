@@ -2,17 +2,19 @@
 
 import contextlib
 import json
-import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from doit_cross.reports.text import size
+from doit_cross.system.files import read_or_empty
 from support.devices import AdbServer, Phone
 
 LINK_MB_PER_SECOND = 35
@@ -23,7 +25,7 @@ class Sample(NamedTuple):
     seconds: float
     sent: float = 0
     memory: float = 0
-    """The peak of the largest process, in bytes."""
+    """The peak of the command's own process, in bytes."""
     tests_run: float = 0
 
     def __str__(self) -> str:
@@ -52,12 +54,24 @@ def timed(argv: Sequence[str], cwd: Path, phones: Sequence[Phone] = ()) -> Sampl
     with tempfile.TemporaryFile() as output:
         began = time.perf_counter()
         child = subprocess.Popen(argv, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - began
+        with ThreadPoolExecutor(1) as pool:
+            memory = pool.submit(_peak_memory, child)
+            child.wait()
+            seconds = time.perf_counter() - began
         if child.returncode:
             output.seek(0)
             sys.exit(f"{' '.join(argv)} failed:\n{output.read()[-4000:].decode(errors='replace')}")
-    return Sample(seconds, sum(phone.bytes_in for phone in phones) - sent, usage.ru_maxrss * 1024)
+    return Sample(seconds, sum(phone.bytes_in for phone in phones) - sent, memory.result())
+
+
+def _peak_memory(child: subprocess.Popen) -> int:
+    """Follow the kernel's high-water mark. What `wait4` reports may be that of a compiler or an archiver."""
+    peak = 0
+    while child.returncode is None:
+        if found := re.search(rb"VmHWM:\s*(\d+)", read_or_empty(f"/proc/{child.pid}/status")):
+            peak = max(peak, int(found[1]) * 1024)
+        time.sleep(0.02)
+    return peak
 
 
 def timed_doit(words: Sequence[str], root: Path, phones: Sequence[Phone] = ()) -> Sample:
