@@ -18,7 +18,7 @@ def installed_plugins() -> dict[str, EntryPoint]:
 
 def gives_way(name: str) -> bool:
     """Return whether this is one of our later plugins, whose name a user's feature or plugin may have had first."""
-    return name in installed_plugins() and _gives_way(installed_plugins()[name])
+    return bool(name) and name in installed_plugins() and _gives_way(installed_plugins()[name])
 
 
 def _gives_way(entry: EntryPoint) -> bool:

@@ -375,7 +375,9 @@ class _PlanBuilder:
         for verb, request in sorted(asked, key=lambda each: each[1].verb.goal == "run"):
             pipelines = [self._pipelines[variant] for variant in request.variants if variant in self._pipelines]
             feature, runs = request.verb.feature, request.verb.goal == "run"
-            if not pipelines or not (runs or (request.verb.goal == "test" and feature in installed_plugins())):
+            if not pipelines or not (
+                runs or (request.verb.goal == "test" and feature and feature in installed_plugins())
+            ):
                 continue
             plugin = builds.plugin(feature, pipelines[0].build) if feature else None
             if plugin and not runs and type(plugin).finish is Plugin.finish:
