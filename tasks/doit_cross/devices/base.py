@@ -244,6 +244,9 @@ class GrowingSandbox(Sandbox, Protocol):
 
     def read(self, path: str, offset: int = 0) -> bytes: ...
 
+    def changed_among(self, paths: Sequence[str]) -> dict[str, Status | None]:
+        """Return the status of those paths that are not as they were placed, or None for each that is gone."""
+
     def read_links(self, paths: Sequence[str]) -> dict[str, str]: ...
 
     def source(self, there: str) -> str | None:

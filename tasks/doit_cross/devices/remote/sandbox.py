@@ -66,6 +66,11 @@ class RemoteSandbox:
         found = file_requests.statuses(self._connection, RequestKind.LIST, self._folder.path(folder), 0)
         return {f"{folder}/{path}": status for path, status in found.items() if path}
 
+    def changed_among(self, paths: Sequence[str]) -> dict[str, Status | None]:
+        now, placed = self._folder.stat_keys(self._connection, paths), self._folder.file_states
+        changed = (path for path in paths if now.get(path) != placed.get(path, (None, None))[1])
+        return {path: _status_in(now[path]) if path in now else None for path in changed}
+
     def read(self, path: str, offset: int = 0) -> bytes:
         content = bytearray()
         while True:
@@ -116,3 +121,7 @@ class RemoteSandbox:
             if file.tell() < size:
                 raise OSError(f"{there} shrank while it was read")
         dest.chmod(0o755 if mode & 0o100 else 0o644)
+
+
+def _status_in(stat_key: str) -> Status:
+    return Status(stat.S_IFDIR, 0, 0, 0, 0) if stat_key == file_requests.FOLDER else file_requests.status_in(stat_key)

@@ -196,8 +196,10 @@ class Mirror:
                 use.unsteady = use.unsteady or "its log"
             if not self.writes_back:
                 use.unsteady = use.unsteady or self._changed_since_sent(use)
-            if self._log.written or self._has_unseen or has_unseen:
+            if self._has_unseen or has_unseen or (self._log.written and self.writes_back):
                 self._apply(self._write_back.changes(), watch)
+            elif self._log.written:
+                self._apply(self._write_back.logged_changes(), watch)
             refusal, self._refusal = self._refusal, None
         if refusal:
             raise refusal

@@ -63,6 +63,14 @@ class WriteBack:
             found = {path: each for path, each in found.items() if each and _same(each, earlier.get(path))}
         return {path: status for path, status in sorted(found.items()) if self._is_hosts(path)}
 
+    def logged_changes(self) -> Changes:
+        """Return what has changed, for a complete log. While only files have, the rest of the sandbox is not listed."""
+        there = {in_sandbox(path): path for path in self._logged}
+        found = {there[path]: status for path, status in self._sandbox.changed_among(list(there)).items()}
+        were_files = all(self._real(path) == path and not os.path.isdir(path) for path in self._logged)
+        are_files = all(stat.S_ISREG(each.mode) for path, each in found.items() if each)
+        return found if were_files and are_files else self.changes()
+
     def states_after(self, changes: Changes) -> dict[str, FileState]:
         """Return the changes as a footprint has them, for a test whose files stay on the device."""
 
